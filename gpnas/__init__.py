@@ -1,0 +1,30 @@
+"""Neural architecture search for DEAP: labelled images in, a Pareto front of trained models out."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gpnas.api import load, resume, search, toolbox, train
+    from gpnas.errors import UserError
+    from gpnas.registry import mutation, objective, primitive
+    from gpnas.types import Footprint, Image, Outcome, Pretrained, Range, Shape, State, Tensor, Vector, Weights
+
+__all__ = [
+    "Footprint", "Image", "Outcome", "Pretrained", "Range", "Shape", "State", "Tensor", "UserError", "Vector",
+    "Weights", "load", "mutation", "objective", "primitive", "resume", "search", "toolbox", "train",
+]  # fmt: skip
+
+# In a checkout, primitives/, seeds/ and configs/ lie beside this package; in a wheel they are inside it.
+_root = Path(__file__).parent.parent
+if not (Path(__file__).parent / "primitives").is_dir():
+    __path__.append(str(_root))
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `gpnas --help` loads nothing heavy."""
+    if name in __all__:
+        for module in ("errors", "types", "registry", "api"):
+            if name in (members := vars(import_module(f"gpnas.{module}"))):
+                return members[name]
+    raise AttributeError(f"module 'gpnas' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""The evaluator that all methods share."""

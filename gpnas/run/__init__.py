@@ -1,0 +1,1 @@
+"""Joins a method, the evaluator and a run directory."""

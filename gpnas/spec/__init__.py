@@ -1,0 +1,1 @@
+"""What every method decodes to: a candidate, with its shapes and costs."""

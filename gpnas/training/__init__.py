@@ -1,0 +1,1 @@
+"""Everything that runs in a worker and touches Keras."""

@@ -1,0 +1,1 @@
+"""Typed trees: generator, parser, interpreter and operators."""

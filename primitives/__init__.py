@@ -1,0 +1,1 @@
+"""The built-in primitives, written against the same public API as a user's."""
