@@ -1,0 +1,68 @@
+"""ImageNet backbones without their classifiers, built a stage at a time from timm's weights."""
+
+import gpnas
+
+from ._backbone_classic import INCEPTION_V3, RESNET18, VGG16
+from ._backbone_mobile import EFFICIENTNET_B0, MOBILENET_V2, MOBILENET_V3
+from ._backbone_ops import Builder, shape_rule
+
+
+@gpnas.primitive(
+    pretrained=gpnas.Pretrained("timm/mobilenetv3_small_100.lamb_in1k", stages=len(MOBILENET_V3)),
+    shape=shape_rule(MOBILENET_V3),
+)
+def mobilenet_v3(x: gpnas.Tensor, stage: int, weights: gpnas.Weights, trainable: bool) -> gpnas.Tensor:
+    """MobileNetV3-Small (Howard et al., 2019), the fastest backbone."""
+    return MOBILENET_V3[stage](Builder(weights, trainable), x)
+
+
+@gpnas.primitive(
+    pretrained=gpnas.Pretrained("timm/mobilenetv2_100.ra_in1k", stages=len(MOBILENET_V2)),
+    shape=shape_rule(MOBILENET_V2),
+)
+def mobilenet_v2(x: gpnas.Tensor, stage: int, weights: gpnas.Weights, trainable: bool) -> gpnas.Tensor:
+    """MobileNetV2 (Sandler et al., 2018)."""
+    return MOBILENET_V2[stage](Builder(weights, trainable), x)
+
+
+@gpnas.primitive(
+    pretrained=gpnas.Pretrained("timm/resnet18.a1_in1k", stages=len(RESNET18)),
+    shape=shape_rule(RESNET18),
+)
+def resnet18(x: gpnas.Tensor, stage: int, weights: gpnas.Weights, trainable: bool) -> gpnas.Tensor:
+    """ResNet-18 (He et al., 2016)."""
+    return RESNET18[stage](Builder(weights, trainable), x)
+
+
+@gpnas.primitive(
+    pretrained=gpnas.Pretrained("timm/efficientnet_b0.ra_in1k", stages=len(EFFICIENTNET_B0)),
+    shape=shape_rule(EFFICIENTNET_B0),
+)
+def efficientnet_b0(x: gpnas.Tensor, stage: int, weights: gpnas.Weights, trainable: bool) -> gpnas.Tensor:
+    """EfficientNet-B0 (Tan and Le, 2019)."""
+    return EFFICIENTNET_B0[stage](Builder(weights, trainable), x)
+
+
+@gpnas.primitive(
+    pretrained=gpnas.Pretrained("timm/vgg16.tv_in1k", stages=len(VGG16), default=False),
+    shape=shape_rule(VGG16),
+)
+def vgg16(x: gpnas.Tensor, stage: int, weights: gpnas.Weights, trainable: bool) -> gpnas.Tensor:
+    """VGG-16 (Simonyan and Zisserman, 2015)."""
+    return VGG16[stage](Builder(weights, trainable), x)
+
+
+@gpnas.primitive(
+    pretrained=gpnas.Pretrained(
+        "timm/inception_v3.tv_in1k",
+        stages=len(INCEPTION_V3),
+        min_size=75,
+        mean=(0.5, 0.5, 0.5),
+        std=(0.5, 0.5, 0.5),
+        default=False,
+    ),
+    shape=shape_rule(INCEPTION_V3),
+)
+def inception_v3(x: gpnas.Tensor, stage: int, weights: gpnas.Weights, trainable: bool) -> gpnas.Tensor:
+    """Inception-v3 (Szegedy et al., 2016)."""
+    return INCEPTION_V3[stage](Builder(weights, trainable), x)
