@@ -1,10 +1,16 @@
-"""Writing files so that a kill never leaves half of one."""
+"""Versioned files, written so that a kill never leaves half of one."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 from uuid import uuid4
+
+from gpnas.errors import UserError
+
+FORMAT = 1
 
 
 @contextmanager
@@ -22,3 +28,15 @@ def atomic(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as partial:
         partial.write_text(text, encoding="utf-8")
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    """Read one of our JSON files, refusing a format that is newer than this release."""
+    try:
+        saved = json.loads(path.read_text(encoding="utf-8"))
+        version = saved["format"]
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise UserError(f"cannot read {path}: {error}") from error
+    if version != FORMAT:
+        raise UserError(f"{path} has format {version}, and this gpnas reads format {FORMAT}: upgrade gpnas")
+    return saved

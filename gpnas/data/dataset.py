@@ -1,0 +1,154 @@
+"""Decode a data set once, into files that every worker maps into memory."""
+
+import hashlib
+import json
+import tempfile
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from gpnas.data.images import ImageFormat, are_files, read_blocks
+from gpnas.data.readers import Splits
+from gpnas.data.splits import hold_out, interleave
+from gpnas.errors import UserError
+from gpnas.files import write_text
+from gpnas.spec.section import Section
+
+
+
+class DataSettings(Section):
+    path: str | None = Field(None, description="Class folders, IDX files, an .npz file, or a data set's name.")
+    validation: float = Field(0.15, gt=0, lt=0.5, description="Share held out for validation, if the data has none.")
+    max_validation: int = Field(2000, ge=1, description="Caps that share, in images: each finalist scores them all.")
+    test: float = Field(0.15, gt=0, lt=0.5, description="Share held out for the test, if the data has none.")
+    max_side: int = Field(224, ge=8, description="Caps the longer side of the working size, in pixels.")
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A light handle on a prepared folder. Each split is ordered so that its prefixes are stratified."""
+
+    folder: Path
+    classes: tuple[Any, ...]
+    format: ImageFormat
+    sizes: dict[str, int]
+    fingerprint: str
+
+    @classmethod
+    def open(cls, folder: Path) -> "Dataset":
+        saved = json.loads((folder / "dataset.json").read_text(encoding="utf-8"))
+        image_format = ImageFormat.from_json(saved["format"])
+        return cls(folder, tuple(saved["classes"]), image_format, saved["sizes"], saved["fingerprint"])
+
+    def images(self, split: str, start: int, stop: int) -> np.ndarray:
+        return np.asarray(self._pixels[self._index[split][start:stop]])
+
+    def labels(self, split: str) -> np.ndarray:
+        return self._index["labels"][self._index[split]]
+
+    @cached_property
+    def _pixels(self) -> np.ndarray:
+        return np.load(self.folder / "images.npy", mmap_mode="r")
+
+    @cached_property
+    def _index(self) -> dict[str, np.ndarray]:
+        with np.load(self.folder / "index.npz") as archive:
+            return dict(archive)
+
+
+class Facts(NamedTuple):
+    """What the working format is fitted from, an entry an image."""
+
+    height: np.ndarray
+    width: np.ndarray
+    itemsize: np.ndarray
+    colour: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+def prepare(splits: Splits, settings: DataSettings, seed: int, folder: Path) -> Dataset:
+    classes, labels = _number_labels(splits)
+    folder.mkdir(parents=True, exist_ok=True)
+    # The working size is known only once every image has been seen, so decoded blocks wait in a spool.
+    with tempfile.TemporaryFile(dir=folder) as spool:
+        blocks, facts, hashes = [], [], []
+        for part in splits.values():
+            for block in map(np.ascontiguousarray, read_blocks(part.images, settings.max_side)):
+                spool.write(block.data)
+                blocks.append((block.shape, block.dtype, are_files(part.images)))
+                facts.append(_facts(block))
+                hashes += [hashlib.sha256(image.data).digest() for image in block]
+        rows = _divide(splits, labels, hashes, settings, np.random.default_rng(seed))
+        image_format = _fit_format(Facts(*np.concatenate(facts)[rows["train"]].T), settings.max_side)
+        spool.seek(0)
+        _write_pixels(spool, blocks, image_format, len(labels), folder / "images.npy")
+    np.savez(folder / "index.npz", labels=labels, **rows)  # type: ignore[arg-type]
+    summary = {
+        "classes": classes,
+        "format": asdict(image_format),
+        "sizes": {split: len(own) for split, own in rows.items()},
+        "fingerprint": hashlib.sha256(b"".join([*hashes, labels.tobytes(), repr(classes).encode()])).hexdigest(),
+    }
+    write_text(folder / "dataset.json", json.dumps(summary))
+    return Dataset.open(folder)
+
+
+def _number_labels(splits: Splits) -> tuple[list[Any], np.ndarray]:
+    if "train" not in splits:
+        raise UserError(f"the data has no train split, only {' and '.join(splits)}")
+    classes = np.unique(splits["train"].labels)
+    if len(classes) < 2:
+        raise UserError(f"the data has one class only ({classes[0]}); a classifier needs two or more")
+    for split, part in splits.items():
+        if unknown := sorted(set(part.labels.tolist()) - set(classes.tolist())):
+            raise UserError(f"the {split} split has classes that the train split lacks: {unknown}")
+    return classes.tolist(), np.concatenate([np.searchsorted(classes, part.labels) for part in splits.values()])
+
+
+def _facts(block: np.ndarray) -> np.ndarray:
+    count, height, width, channels = block.shape
+    colour = np.zeros(count)
+    if channels == 3:
+        colour = ((block[..., 0] != block[..., 1]) | (block[..., 1] != block[..., 2])).any(axis=(1, 2))
+    flat = block.reshape(count, -1)
+    return np.column_stack([np.tile([height, width, block.itemsize], (count, 1)), colour, flat.min(1), flat.max(1)])
+
+
+def _divide(
+    splits: Splits, labels: np.ndarray, hashes: list[bytes], settings: DataSettings, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    """Keep the user's splits and cut the missing ones from train. Identical images stay on one side of a cut."""
+    ends = np.cumsum([len(part.labels) for part in splits.values()])
+    rows = dict(zip(splits, np.split(np.arange(len(labels)), ends[:-1]), strict=True))
+    total = len(rows["train"])
+    counts = {"test": settings.test * total, "validation": min(settings.validation * total, settings.max_validation)}
+    for split, count in counts.items():
+        if split not in rows:
+            rows["train"], rows[split] = hold_out(rows["train"], labels, hashes, round(count), rng)
+            if not len(rows[split]):
+                raise UserError(f"too few distinct images to cut a {split} split: give three or more for each class")
+    return {split: interleave(rows[split], labels, rng) for split in ("train", "validation", "test")}
+
+
+def _fit_format(facts: Facts, max_side: int) -> ImageFormat:
+    shape = (int(np.median(facts.height)), int(np.median(facts.width)), 3 if facts.colour.any() else 1)
+    value_range = None
+    if (floats := facts.itemsize == 4).any():
+        low, high = float(facts.low[floats].min()), float(facts.high[floats].max())
+        value_range = (low, high if high > low else low + 1)
+    return ImageFormat(shape, max_side, bool((facts.itemsize == 1).all()), value_range)
+
+
+def _write_pixels(spool: Any, blocks: list[Any], image_format: ImageFormat, count: int, path: Path) -> None:
+    stored = np.dtype(np.uint8 if image_format.eight_bit else np.float32)
+    with path.open("wb") as file:
+        header = {"descr": stored.str, "fortran_order": False, "shape": (count, *image_format.shape)}
+        np.lib.format.write_array_header_1_0(file, header)
+        for shape, dtype, from_files in blocks:
+            block = np.frombuffer(spool.read(int(np.prod(shape)) * dtype.itemsize), dtype).reshape(shape)
+            file.write(image_format.conform(block, from_files).tobytes())

@@ -1,0 +1,160 @@
+"""Find labelled images: class folders, .npz, IDX files, arrays, or a data set by name."""
+
+import gzip
+import re
+import subprocess
+import sys
+import tempfile
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpnas.data.images import Images, find_images, is_hidden
+from gpnas.errors import UserError
+
+SPLIT_NAMES = {
+    "train": "train", "training": "train",
+    "val": "validation", "valid": "validation", "validation": "validation",
+    "test": "test", "testing": "test", "t10k": "test",
+}  # fmt: skip
+KERAS_DATASETS = ("cifar10", "cifar100", "fashion_mnist", "mnist")
+NAMED_DATASETS = ("digits", *KERAS_DATASETS)
+IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
+
+# Run in a process of its own, so that the coordinator loads no back end.
+FETCH_KERAS_DATASET = """
+import sys, keras, numpy
+(x, y), (x_test, y_test) = getattr(keras.datasets, sys.argv[1]).load_data()
+numpy.savez(sys.argv[2], x_train=x, y_train=y, x_test=x_test, y_test=y_test)
+"""
+
+
+@dataclass(frozen=True)
+class Labelled:
+    images: Images
+    labels: np.ndarray  # integers or text
+
+
+Splits = dict[str, Labelled]  # data that comes undivided is all under "train"
+
+
+def read(source: Any) -> Splits:
+    """`source` is a path, a name in NAMED_DATASETS, or an (images, labels) pair."""
+    if isinstance(source, tuple | list) and len(source) == 2:
+        return {"train": labelled(*source)}
+    if not isinstance(source, str | Path):
+        raise UserError(f"data must be a path, a data set's name or an (images, labels) pair, not {type(source)}")
+    path = Path(source)
+    if source in NAMED_DATASETS:
+        return _read_named(str(source))
+    if path.is_dir():
+        return _read_idx(path) or _read_folders(path)
+    if path.is_file() and path.suffix.lower() == ".npz":
+        return _read_npz(path)
+    if path.is_file():
+        raise UserError(f"{path} is not a data set: give a folder of class folders or of IDX files, or an .npz file")
+    raise UserError(f"no data at {path}: give a folder, an .npz file, or one of {', '.join(NAMED_DATASETS)}")
+
+
+def labelled(images: Any, labels: Any) -> Labelled:
+    labels = np.asarray(labels)
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
+        labels = labels.argmax(axis=1)
+    if labels.ndim != 1 or len(labels) != len(images) or not len(labels):
+        raise UserError(f"each image needs one label: got {len(images)} images and labels of shape {labels.shape}")
+    if labels.dtype.kind == "f":
+        if not (labels == np.round(labels)).all():
+            raise UserError("labels must be whole numbers or text, but some are fractions or NaN")
+        labels = labels.astype(np.int64)
+    return Labelled(as_images(images), labels if labels.dtype.kind in "biu" else labels.astype(str))
+
+
+def as_images(images: Any) -> Images:
+    if isinstance(images, list | tuple):
+        return images
+    array = np.asarray(images)
+    return list(array) if array.dtype.kind in "OU" else array
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if path.is_dir() and not is_hidden(path.name))
+
+
+def _read_folders(root: Path) -> Splits:
+    folders = _subfolders(root)
+    splits = {SPLIT_NAMES[path.name.lower()]: path for path in folders if path.name.lower() in SPLIT_NAMES}
+    # A class may be called "train"; a split has class folders inside.
+    if not any(_subfolders(path) for path in splits.values()):
+        return {"train": _read_classes(root)}
+    if strays := [path.name for path in folders if path not in splits.values() and find_images(path)]:
+        raise UserError(f"{root} has split folders and also {', '.join(strays)}: keep only train, val and test")
+    return {split: _read_classes(path) for split, path in splits.items()}
+
+
+def _read_classes(root: Path) -> Labelled:
+    files = {folder.name: find_images(folder) for folder in _subfolders(root)}
+    if not any(files.values()):
+        raise UserError(f"no labelled images in {root}: put each class's images in a folder named after it")
+    labels = [name for name, paths in files.items() for _ in paths]
+    return Labelled([path for paths in files.values() for path in paths], np.array(labels))
+
+
+def _read_npz(path: Path) -> Splits:
+    """Arrays are named x and y, or images and labels, each with an optional split: x_train, test_labels."""
+    found: dict[str, dict[str, np.ndarray]] = {}
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            names = list(archive)
+            for name in names:
+                words = name.lower().split("_")
+                role = {"x": "images", "y": "labels", "images": "images", "labels": "labels"}
+                roles, splits = [role[w] for w in words if w in role], [SPLIT_NAMES.get(w) for w in words if w not in role]
+                if len(roles) == 1 and len(splits) <= 1 and all(splits):
+                    found.setdefault(str(splits[0]) if splits else "train", {})[roles[0]] = archive[name]
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise UserError(f"cannot read {path}: {error}") from error
+    if not found or any(len(pair) != 2 for pair in found.values()):
+        raise UserError(f"{path} must hold x and y, or x_train, y_train, x_test, ...; it holds {', '.join(names)}")
+    return {split: labelled(**pair) for split, pair in found.items()}
+
+
+def _read_idx(folder: Path) -> Splits:
+    splits = {}
+    for path in sorted(folder.iterdir()):
+        if path.is_file() and (match := re.fullmatch(r"(.*?)[-_]?images[-.]idx\d-ubyte(\.gz)?", path.name)):
+            labels = sorted(folder.glob(path.name.split("images")[0] + "labels[-.]idx1-ubyte*"))
+            if not labels:
+                raise UserError(f"{path} has no labels file beside it")
+            split = SPLIT_NAMES.get(re.split("[-_]", match[1])[-1].lower(), "train")
+            splits[split] = labelled(_idx_array(path), _idx_array(labels[0]))
+    return splits
+
+
+def _idx_array(path: Path) -> np.ndarray:
+    try:
+        raw = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        shape = np.frombuffer(raw, ">u4", count=raw[3], offset=4)
+        return np.frombuffer(raw, IDX_TYPES[raw[2]], offset=4 + 4 * raw[3]).reshape(shape)
+    except (OSError, ValueError, LookupError, EOFError, zlib.error) as error:
+        raise UserError(f"cannot read the IDX file {path}: {error}") from error
+
+
+def _read_named(name: str) -> Splits:
+    if name == "digits":
+        from sklearn.datasets import load_digits
+
+        digits = load_digits()
+        return {"train": labelled(digits.images, digits.target)}
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "data.npz")
+        fetch = subprocess.run([sys.executable, "-c", FETCH_KERAS_DATASET, name, path], capture_output=True, text=True)
+        if fetch.returncode:
+            cause = fetch.stderr.strip().rpartition("\n")[2]
+            raise UserError(f"keras.datasets could not load {name} ({cause}); pass a local copy with --data")
+        return _read_npz(path)

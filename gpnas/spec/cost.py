@@ -1,0 +1,38 @@
+"""Modelled time, in seconds on one reference core. benchmarks/cost_model.py compares it with the clock."""
+
+from dataclasses import dataclass
+from math import prod
+
+from gpnas.registry import Primitive
+from gpnas.types import Footprint, Shape
+
+PER_MAC = 0.05e-9
+PER_ACTIVATION = 1.5e-9
+PER_UPDATED_WEIGHT = 12e-9
+PER_STEP = 1.5e-3
+TRAINING_PASSES = 3  # forward, and backward for inputs and for weights
+SETUP, SETUP_PER_LAYER, SETUP_PER_STAGE = 0.5, 0.08, 0.4
+
+
+@dataclass(frozen=True)
+class Cost:
+    prepare: float  # per image: preprocessing and frozen layers, paid once and cached
+    forward: float  # per image: the layers that train
+    step: float  # per batch: the optimizer and the call itself
+    setup: float  # building and tracing
+
+    def per_sample(self, batch_size: int) -> float:
+        return TRAINING_PASSES * self.forward + self.step / batch_size
+
+    @property
+    def per_prediction(self) -> float:
+        return self.prepare + self.forward
+
+
+def layer_seconds(footprint: Footprint) -> float:
+    return PER_MAC * footprint.macs + PER_ACTIVATION * (footprint.activations or prod(footprint.shape))
+
+
+def step_seconds(primitive: Primitive, shape: Shape) -> float:
+    """Scale the declared cost, which is for 64x64 RGB, and add the price of caching the result."""
+    return 1e-6 * (primitive.cost + 20) * (0.25 + 0.75 * prod(shape) / (64 * 64 * 3))

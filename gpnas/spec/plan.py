@@ -1,0 +1,135 @@
+"""Infer a candidate's shapes, size and cost without building it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from math import prod
+
+from gpnas.errors import InvalidCandidate
+from gpnas.registry import Catalogue, Primitive
+from gpnas.spec import cost
+from gpnas.spec.candidate import IMAGE, Candidate, Layer, Params, Step, digest, fit_side, orientations
+from gpnas.spec.steps import probe_step
+from gpnas.types import Footprint, Shape
+
+LayerProbe = Callable[[str, Params, tuple[Shape, ...]], Footprint]
+
+# Layers of these families have no weights and draw nothing at random, so frozen features pass through them.
+CACHEABLE_FAMILIES = ("pooling", "branch")
+CHUNK = 64  # images are prepared and cached this many at a time
+MAX_VALUES = 1 << 22  # in any one image or feature map; past it a batch would not fit in memory
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A valid candidate on one data set. Values are numbered as in `Layer.inputs`."""
+
+    candidate: Candidate
+    id: str
+    image: Shape  # at the recipe's resolution
+    shapes: tuple[Shape, ...]
+    frozen: tuple[int, ...]  # layers whose output never changes in training
+    classes: int
+    parameters: int
+    macs: int
+    cost: cost.Cost
+
+    @property
+    def feeds(self) -> list[int]:
+        """The values that the trainable layers read: inputs, and the outputs of frozen layers."""
+        candidate = self.candidate
+        read = {value for n, layer in candidate.numbered_layers() if n not in self.frozen for value in layer.inputs}
+        return sorted(n for n in read | {candidate.output} if n < len(candidate.inputs) or n in self.frozen)
+
+    @property
+    def views(self) -> int:
+        """Cached features cannot be augmented afterwards, so each orientation of an image is cached by itself."""
+        if not self.frozen:
+            return 1
+        return orientations(self.candidate.recipe.augmentation, [self.image])
+
+
+def backbone_input(primitive: Primitive, shape: Shape, resolution: int) -> Shape:
+    """The shape that a backbone's first stage sees."""
+    assert primitive.pretrained
+    height, width = (max(side, primitive.pretrained.min_size) for side in fit_side(shape, resolution))
+    return height, width, 3
+
+
+class Planner:
+    def __init__(self, catalogue: Catalogue, image: Shape, classes: int, probe_layer: LayerProbe) -> None:
+        self.catalogue, self.image, self.classes = catalogue, image, classes
+        self._probe_layer = lru_cache(None)(probe_layer)
+        self._probe_step = lru_cache(None)(lambda op, params, shapes: probe_step(catalogue[op], params, shapes))
+
+    def plan(self, candidate: Candidate) -> Plan:
+        """Raises InvalidCandidate, naming the step or layer at fault."""
+        side = min(candidate.recipe.resolution, max(self.image[:2]))
+        candidate = replace(candidate, recipe=replace(candidate.recipe, resolution=side))
+        step_shapes, prepare = self._plan_steps(candidate)
+        shapes = [step_shapes[step] for step in candidate.inputs]
+        frozen: list[int] = []
+        parameters = macs = trainable = 0
+        forward, setup = 0.0, cost.SETUP
+        for number, layer in candidate.numbered_layers():
+            footprint = self._footprint(layer, tuple(shapes[value] for value in layer.inputs))
+            shapes.append(_checked(layer.op, footprint.shape))
+            parameters, macs = parameters + footprint.parameters, macs + footprint.macs
+            setup += cost.SETUP_PER_STAGE if self.catalogue[layer.op].pretrained else cost.SETUP_PER_LAYER
+            if self._is_frozen(layer, shapes, len(candidate.inputs), frozen):
+                frozen.append(number)
+                prepare += cost.layer_seconds(footprint)
+            else:
+                forward += cost.layer_seconds(footprint)
+                trainable += footprint.parameters
+        head = Footprint((self.classes,), (prod(shapes[-1]) + 1) * self.classes, prod(shapes[-1]) * self.classes)
+        step = cost.PER_STEP + cost.PER_UPDATED_WEIGHT * (trainable + head.parameters)
+        plan = Plan(
+            candidate, digest(candidate), step_shapes[IMAGE], tuple(shapes), tuple(frozen), self.classes,
+            parameters + head.parameters, macs + head.macs, cost.Cost(prepare, 0.0, step, setup),
+        )  # fmt: skip
+        forward += cost.layer_seconds(head) + cost.PER_ACTIVATION * sum(prod(shapes[n]) for n in plan.feeds)
+        return replace(plan, cost=replace(plan.cost, forward=forward))
+
+    def _plan_steps(self, candidate: Candidate) -> tuple[dict[Step, Shape], float]:
+        shapes: dict[Step, Shape] = {IMAGE: (*fit_side(self.image, candidate.recipe.resolution), self.image[2])}
+        seconds = 0.0 if shapes[IMAGE] == self.image else 2 * cost.PER_ACTIVATION * prod(self.image)
+        for step in candidate.steps:
+            inputs = tuple(shapes[source] for source in step.inputs)
+            shapes[step] = _checked(step.op, self._probe_step(step.op, step.params, inputs))
+            seconds += cost.step_seconds(self.catalogue[step.op], max(inputs, key=prod))
+        return shapes, seconds
+
+    def _footprint(self, layer: Layer, shapes: tuple[Shape, ...]) -> Footprint:
+        primitive, params = self.catalogue[layer.op], dict(layer.params)
+        adapter = Footprint(())
+        try:
+            if primitive.pretrained and params["stage"] == 0:
+                if len(shapes[0]) != 3:
+                    raise ValueError("it needs an image or a feature map")
+                adapted = backbone_input(primitive, shapes[0], int(params.pop("resolution")))
+                mixed = 0 if shapes[0][2] in (1, 3) else 3 * shapes[0][2]  # a learnt 1x1 conv makes three channels
+                adapter = Footprint(adapted, mixed and mixed + 3, mixed * prod(shapes[0][:2]), 4 * prod(adapted))
+                shapes = (_checked(layer.op, adapted),)
+            if primitive.shape:
+                own = primitive.shape(*shapes, **params)
+            else:
+                own = self._probe_layer(layer.op, tuple(params.items()), shapes)
+        except ValueError as error:
+            raise InvalidCandidate(f"{layer.op} cannot take shape {shapes[0]}: {error}") from error
+        activations = adapter.activations + (own.activations or prod(own.shape))
+        return Footprint(own.shape, own.parameters + adapter.parameters, own.macs + adapter.macs, activations)
+
+    def _is_frozen(self, layer: Layer, shapes: list[Shape], inputs: int, frozen: list[int]) -> bool:
+        primitive, params = self.catalogue[layer.op], dict(layer.params)
+        if not primitive.pretrained:
+            return primitive.family in CACHEABLE_FAMILIES and all(value in frozen for value in layer.inputs)
+        source = layer.inputs[0]
+        adapter_learns = params["stage"] == 0 and shapes[source][2] not in (1, 3)
+        return not params["trainable"] and not adapter_learns and (source < inputs or source in frozen)
+
+
+def _checked(op: str, shape: Shape) -> Shape:
+    if min(shape) < 1 or prod(shape) > MAX_VALUES:
+        raise InvalidCandidate(f"{op} would give shape {shape}; it must hold 1 to {MAX_VALUES:,} values")
+    return tuple(shape)

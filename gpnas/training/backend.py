@@ -1,0 +1,103 @@
+"""All the code that differs between TensorFlow, JAX and PyTorch."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import keras
+from keras import ops
+
+NAME = keras.backend.backend()
+Function = Callable[..., Any]
+
+if NAME == "tensorflow":
+    import tensorflow as tf
+elif NAME == "jax":
+    import jax
+else:
+    import torch
+
+
+@cache
+def has_gpu() -> bool:
+    if NAME == "tensorflow":
+        return bool(tf.config.list_physical_devices("GPU"))
+    return jax.default_backend() == "gpu" if NAME == "jax" else torch.cuda.is_available()
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    names = ("MemoryError", "ResourceExhaustedError", "OutOfMemoryError")
+    return type(error).__name__ in names or any(text in str(error) for text in ("RESOURCE_EXHAUSTED", "allocate memory"))
+
+
+def compiled(function: Function) -> Function:
+    """XLA is used on a GPU only: on a CPU it makes TensorFlow's convolutions three times slower."""
+    if NAME == "tensorflow":
+        return tf.function(function, autograph=False, jit_compile=has_gpu())
+    return jax.jit(function) if NAME == "jax" else torch.no_grad()(function)
+
+
+def arguments(arrays: Any) -> Any:
+    """NumPy arrays, nested or not, in the form that a compiled function takes."""
+    return keras.tree.map_structure(lambda array: ops.convert_to_tensor(array.copy()), arrays) if NAME == "torch" else arrays
+
+
+def values_of(model: keras.Model) -> list[list[Any]]:
+    """The weights that a compiled function must be handed: JAX would bake those it closes over into the program."""
+    groups = (model.trainable_variables, model.non_trainable_variables) if NAME == "jax" else ()
+    return [[variable.value for variable in group] for group in groups]
+
+
+def with_gradient(function: Function) -> Function:
+    """Turn `function(x, *rest) -> (loss, extra)` into one that returns `(gradient by x, extra)`."""
+    if NAME == "jax":
+        return jax.grad(function, has_aux=True)
+
+    def differentiate(x: Any, *rest: Any) -> Any:
+        if NAME == "tensorflow":
+            with tf.GradientTape(watch_accessed_variables=False) as tape:
+                tape.watch(x)
+                loss, extra = function(x, *rest)
+            return tape.gradient(loss, x), extra
+        with torch.enable_grad():
+            x = x.detach().requires_grad_()
+            loss, extra = function(x, *rest)
+            return torch.autograd.grad(loss, x)[0], keras.tree.map_structure(torch.detach, extra)
+
+    return differentiate
+
+
+def stepper(optimizer: keras.optimizers.Optimizer, size: int) -> tuple[list[Any], Function]:
+    """An optimizer as a state and `step(state, gradient) -> (state, change)`, on a vector of `size` values."""
+    travelled = keras.Variable(ops.zeros(size))
+    optimizer.build([travelled])
+
+    def stateless(state: list[Any], gradient: Any) -> Any:
+        (after,), variables = optimizer.stateless_apply(state[1:], [gradient], state[:1])
+        return [after, *variables], after - state[0]
+
+    def stateful(state: list[Any], gradient: Any) -> Any:
+        before = ops.copy(travelled)
+        optimizer.apply([gradient], [travelled])
+        return state, ops.subtract(travelled, before)
+
+    if NAME == "jax":
+        return [variable.value for variable in (travelled, *optimizer.variables)], stateless
+    return [], stateful
+
+
+def fuse_batch_norm(layer: keras.layers.BatchNormalization) -> None:
+    """Train through TensorFlow's fused kernel, which halves the time to trace. The layer must have momentum 0."""
+    plain = layer.axis == -1 and layer.center and layer.scale and layer.trainable
+    if NAME == "tensorflow" and plain and len(layer.gamma.shape) == 1 and len(layer.input.shape) == 4:
+        layer.call = partial(_fused_batch_norm, layer, layer.call)
+
+
+def _fused_batch_norm(layer: Any, stock: Function, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
+    if not training:
+        return stock(inputs, training=training)
+    scale, offset = ops.convert_to_tensor(layer.gamma), ops.convert_to_tensor(layer.beta)
+    outputs, mean, variance = tf.compat.v1.nn.fused_batch_norm(inputs, scale, offset, epsilon=layer.epsilon)
+    layer.moving_mean.assign(mean)
+    layer.moving_variance.assign(variance)
+    return outputs

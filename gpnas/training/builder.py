@@ -1,0 +1,101 @@
+"""Turn a plan into Keras models."""
+
+from collections.abc import Mapping, Sequence
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from gpnas.data.pretrained import open_weights
+from gpnas.errors import InvalidCandidate
+from gpnas.registry import Catalogue, Primitive
+from gpnas.spec.candidate import Layer, Params
+from gpnas.spec.plan import Plan, backbone_input
+from gpnas.types import Footprint, Shape
+
+
+class Builder:
+    def __init__(self, catalogue: Catalogue, weights: Mapping[str, Path]) -> None:
+        self.catalogue, self.weights = catalogue, weights
+
+    def single(self, op: str, params: Params, shapes: Sequence[Shape]) -> keras.Model:
+        """One layer primitive or backbone stage, by itself."""
+        inputs = [keras.Input(shape) for shape in shapes]
+        output = self._apply(Layer(op, (), params), inputs)
+        return keras.Model(inputs, keras.layers.Identity()(output))
+
+    def trainable_part(self, plan: Plan) -> tuple[keras.Model, set[int]]:
+        """A model from `plan.feeds` to logits, and the `id` of each of its layers that is pretrained."""
+        values = {number: keras.Input(plan.shapes[number]) for number in plan.feeds}
+        inputs = list(values.values())
+        pretrained: set[int] = set()
+        for number, layer in plan.candidate.numbered_layers():
+            if number not in plan.frozen:
+                sources = [values[source] for source in layer.inputs]
+                values[number] = self._apply(layer, sources)
+                if self.catalogue[layer.op].pretrained:
+                    pretrained |= set(map(id, keras.Model(sources, values[number]).layers))
+        flat = keras.layers.Flatten()(values[plan.candidate.output])
+        logits = keras.layers.Dense(plan.classes, kernel_initializer=keras.initializers.VarianceScaling(0.05))(flat)
+        return keras.Model(inputs, logits), pretrained
+
+    def whole(self, plan: Plan, trained: keras.Model) -> keras.Model:
+        """The frozen layers, the trained part and a softmax: from preprocessed inputs to probabilities."""
+        values = {number: keras.Input(plan.shapes[number]) for number in range(len(plan.candidate.inputs))}
+        inputs = list(values.values())
+        for number, layer in plan.candidate.numbered_layers():
+            if number in plan.frozen:
+                values[number] = self._apply(layer, [values[source] for source in layer.inputs])
+        logits = call(trained, [values[number] for number in plan.feeds])
+        return keras.Model(inputs[0] if len(inputs) == 1 else inputs, keras.layers.Softmax()(logits))
+
+    def probe(self, op: str, params: Params, shapes: Sequence[Shape]) -> Footprint:
+        """The footprint of a layer that has no shape rule, read off a model built for the purpose."""
+        try:
+            model = self.single(op, params, shapes)
+        except Exception as error:
+            raise InvalidCandidate(f"{op} raised {error!r}") from error
+        shape = tuple(model.outputs[0].shape[1:])
+        if None in shape or len(shape) not in (1, 3):
+            raise InvalidCandidate(f"{op} must give a feature map or a vector of known size, not {shape}")
+        layers = [layer for layer in model.layers[:-1] if not isinstance(layer, keras.layers.InputLayer)]
+        activations = sum(prod(tensor.shape[1:]) for layer in layers for tensor in keras.tree.flatten(layer.output))
+        return Footprint(shape, count_parameters(model), sum(map(_macs, layers)), activations)
+
+    def _apply(self, layer: Layer, inputs: list[Any]) -> Any:
+        primitive, params = self.catalogue[layer.op], dict[str, Any](layer.params)
+        if primitive.pretrained:
+            params["weights"] = open_weights(self.weights[primitive.name])
+            if "resolution" in params:
+                inputs = [_adapt(primitive, inputs[0], params.pop("resolution"))]
+        return primitive.function(*inputs, **params)
+
+
+def call(model: keras.Model, inputs: Sequence[Any]) -> Any:
+    return model(inputs[0] if len(inputs) == 1 else list(inputs))
+
+
+def count_parameters(model: keras.Model) -> int:
+    """Every learnt weight, frozen or not: all but BatchNorm's moving statistics."""
+    return sum(prod(weight.shape) for weight in model.weights if not weight.name.startswith("moving_"))
+
+
+def _adapt(primitive: Primitive, x: Any, resolution: int) -> Any:
+    """Give a backbone the channels, scale and size that it expects."""
+    source = primitive.pretrained
+    assert source
+    height, width, _ = backbone_input(primitive, x.shape[1:], resolution)
+    if x.shape[-1] == 1:
+        x = keras.layers.Concatenate()([x, x, x])
+    elif x.shape[-1] != 3:
+        x = keras.layers.Conv2D(3, 1)(x)
+    scale = [1 / std for std in source.std]
+    x = keras.layers.Rescaling(scale, [-mean * factor for mean, factor in zip(source.mean, scale, strict=True)])(x)
+    return x if x.shape[1:3] == (height, width) else keras.layers.Resizing(height, width)(x)
+
+
+def _macs(layer: keras.Layer) -> int:
+    """Each kernel weight is used once at every position of the output."""
+    kernels = sum(prod(weight.shape) for weight in layer.weights if len(weight.shape) > 1)
+    return kernels and kernels * prod(keras.tree.flatten(layer.output)[0].shape[1:-1])

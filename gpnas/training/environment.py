@@ -1,0 +1,58 @@
+"""Choose and configure the Keras back end. All of this must happen before Keras is imported."""
+
+import os
+import sys
+import tempfile
+from importlib.util import find_spec
+
+from gpnas.errors import UserError
+
+BACKENDS = ("tensorflow", "jax", "torch")
+GPU_INSTALL = {"tensorflow": "'tensorflow[and-cuda]'", "jax": "'jax[cuda12]'", "torch": "--force-reinstall torch"}
+
+DEFAULTS = {
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+    "TF_ENABLE_ONEDNN_OPTS": "1",  # off by default on AMD processors, where it doubles the speed of convolutions
+    "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+}
+
+
+def choose_backend(name: str) -> str:
+    """`auto` follows KERAS_BACKEND, and otherwise takes the first back end that is installed."""
+    if name == "auto":
+        name = os.environ.get("KERAS_BACKEND") or next(filter(find_spec, BACKENDS), BACKENDS[0])
+    if name not in BACKENDS or not find_spec(name):
+        raise UserError(f"backend {name!r} is not installed, or is not one of {', '.join(BACKENDS)}")
+    return name
+
+
+def worker_environment(backend: str, gpu: str | None, cores: int) -> dict[str, str]:
+    """Each operation gets one thread. A job that is given more cores splits its batches between them."""
+    single = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
+    return {
+        **DEFAULTS,
+        **os.environ,
+        **dict.fromkeys((*single, "TF_NUM_INTRAOP_THREADS"), "1"),
+        "TF_NUM_INTEROP_THREADS": str(cores),
+        "KERAS_BACKEND": backend,
+        **({} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu}),
+    }
+
+
+def start_keras() -> None:
+    """Import Keras into the user's own process, without the back end's start-up chatter."""
+    if "keras" in sys.modules:
+        return
+    for name, value in {**DEFAULTS, "KERAS_BACKEND": choose_backend("auto")}.items():
+        os.environ.setdefault(name, value)
+    standard_error = os.dup(2)
+    with tempfile.TemporaryFile() as chatter:
+        os.dup2(chatter.fileno(), 2)
+        try:
+            import keras
+
+            keras.ops.zeros(1)
+        finally:
+            os.dup2(standard_error, 2)
+            os.close(standard_error)

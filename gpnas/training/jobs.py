@@ -1,0 +1,94 @@
+"""What the coordinator asks of a worker, and what comes back. Importing this loads no back end."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from gpnas.plugins import Source
+from gpnas.spec.plan import Plan
+from gpnas.spec.section import Section
+
+BackendName = Literal["auto", "tensorflow", "jax", "torch"]
+Scores = dict[str, float]
+
+
+class TrainingSettings(Section):
+    epochs: int | None = Field(None, ge=1, description="Train each candidate this long, once, in place of rungs.")
+    patience: int | None = Field(
+        None, ge=1, description="Stop after this many epochs without a lower validation loss, or at chance accuracy."
+    )
+    min_delta: float = Field(0.001, ge=0, description="The least fall in validation loss that counts.")
+    schedule: Literal["triangle", "constant"] = Field("triangle", description="Of the learning rate.")
+    label_smoothing: float = Field(0.1, ge=0, lt=1, description="Share of each label spread over all classes.")
+    weight_decay: float = Field(0.05, ge=0, description="Decoupled decay of kernels, beside a layer's own L2 gene.")
+
+
+@dataclass(frozen=True)
+class Workplace:
+    """Everything a worker needs to know about its run."""
+
+    data: Path
+    cache: Path
+    checkpoints: Path
+    cache_bytes: int
+    workers: int
+    training: TrainingSettings
+    plugins: tuple[Source, ...] = ()
+    weights: dict[str, Path] = field(default_factory=dict)  # by backbone
+    measures: tuple[str, ...] = ()  # "latency" and users' objectives
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How much training a job gets."""
+
+    images: int  # distinct training images, counting each cached orientation
+    samples: int  # images shown, with repeats
+    validation: int  # images scored
+    seconds: float | None = None  # if set, the schedule is squeezed to end by then
+    cores: int = 1
+
+
+@dataclass(frozen=True)
+class TrainJob:
+    plan: Plan
+    effort: Effort
+    seed: int
+    checkpoint: str  # name to save the weights under
+    start_from: str | None = None
+    timeout: float | None = None
+
+
+@dataclass(frozen=True)
+class Trained:
+    validation: Scores
+    samples: int
+    seconds: dict[str, float]  # by phase: build, prepare, train, score
+
+
+@dataclass(frozen=True)
+class ShipJob:
+    """Save a trained candidate as a model that stands alone, and score what was saved."""
+
+    plan: Plan
+    checkpoint: str
+    folder: Path
+    splits: tuple[str, ...]
+    cores: int = 1
+
+
+@dataclass(frozen=True)
+class Device:
+    speed: float  # relative to the cost model's reference core
+    gpu: bool
+    backend: str
+
+
+class Interrupted(Exception):
+    """The coordinator asked for the job to be dropped."""
+
+
+class TrialFailed(Exception):
+    """A NaN loss, no memory, a time-out or a dead worker: the candidate's fault, not the run's."""

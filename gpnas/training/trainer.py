@@ -1,0 +1,165 @@
+"""Train one candidate for one job."""
+
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from itertools import islice
+from math import ceil, inf, prod
+from time import monotonic
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from gpnas.spec.plan import CHUNK
+from gpnas.training import backend
+from gpnas.training.augment import Augmenter
+from gpnas.training.features import Features
+from gpnas.training.forward import Forward, batch_for
+from gpnas.training.jobs import Effort, TrainingSettings, TrialFailed
+from gpnas.training.learner import MIN_LANE, Learner
+from gpnas.training.metrics import cross_entropy
+
+CPU_WINDOW_BYTES, GPU_WINDOW_BYTES = 256 << 20, 2 << 30
+WARM_UP = 0.15  # share of the schedule
+MIN_STEPS = 4
+
+
+class Trainer:
+    def __init__(
+        self,
+        model: keras.Model,
+        pretrained_layers: set[int],
+        features: Features,
+        effort: Effort,
+        settings: TrainingSettings,
+        rng: np.random.Generator,
+        threads: Executor,
+    ) -> None:
+        self.features, self.effort, self.settings, self.rng, self.threads = features, effort, settings, rng, threads
+        self.plan, self.recipe = features.plan, features.plan.candidate.recipe
+        shapes = [self.plan.shapes[number] for number in self.plan.feeds]
+        self.learner = Learner(model, pretrained_layers, self.recipe, settings, rng)
+        self.forward = Forward(model, batch_for(shapes))
+        self.augmenter = Augmenter("none" if self.plan.frozen else self.recipe.augmentation, shapes, rng)
+        self.chunks: list[int] = []
+
+    def prepare(self, deadline: float) -> None:
+        """Fill the cache. Under a deadline, take as many training images as leave time to learn from them."""
+        if not self.plan.cost.prepare:
+            self.chunks = list(self.features.chunks("train", self.effort.images))
+            return
+        for _ in self._read("validation", list(self.features.chunks("validation", self.effort.validation))):
+            pass
+        cost, effort = self.plan.cost, self.effort
+        share = 1 / (1 + effort.samples * cost.per_sample(self.recipe.batch_size) / (effort.images * cost.prepare))
+        stop = monotonic() + max(share, 0.4) * (deadline - monotonic())
+        for chunk, _ in enumerate(self._read("train", list(self.features.chunks("train", effort.images)))):
+            self.chunks.append(chunk)
+            if monotonic() > stop:
+                break
+
+    def train(self, deadline: float) -> int:
+        """Returns the number of samples shown. The schedule ends with the effort's samples, or at the deadline."""
+        images = sum(len(self.features.labels("train", chunk)) for chunk in self.chunks)
+        batch = min(self.recipe.batch_size, images)
+        lanes = 1 if backend.has_gpu() else max(1, min(self.effort.cores, batch // MIN_LANE))
+        batch -= batch % lanes
+        steps = max(MIN_STEPS, ceil(self.effort.samples / batch))
+        watch = EarlyStop(self.settings, self.plan.classes) if self.settings.patience else None
+        began, progress, recent = monotonic(), 0.0, []
+        for step, (data, labels, rows) in enumerate(islice(self._batches(batch), steps), 1):
+            self.features.checkpoint()
+            rate = self.recipe.learning_rate * self._schedule(progress + 0.5 / steps)
+            recent.append(self.learner.step(data, labels, np.split(rows, lanes), self.augmenter, rate, self.threads))
+            if step == 1:
+                began = monotonic()  # tracing is no part of the schedule
+            if step % 16 == 1 and not np.isfinite(ops.convert_to_numpy(recent[-1])[0]):
+                raise TrialFailed("the loss is not finite")
+            if step % (images // batch) == 0:
+                if watch and watch.should_stop(self._validation_loss(), _accuracy(recent), self.learner):
+                    break
+                recent = []
+            progress = max(step / steps, (monotonic() - began) / max(deadline - began, 1e-3))
+            if progress >= 1 and step >= MIN_STEPS:
+                break
+        if watch:
+            watch.restore(self.learner)
+        self.learner.store()
+        return self.learner.steps * batch
+
+    def predict(self) -> tuple[np.ndarray, np.ndarray]:
+        """Labels and probabilities for the effort's validation images."""
+        chunks = self.features.chunks("validation", self.effort.validation)
+        logits = np.concatenate(list(self.threads.map(lambda c: self.forward(self.features.read("validation", c)), chunks)))
+        if not np.isfinite(logits).all():
+            raise TrialFailed("the model's outputs are not finite")
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        return self.features.store.data.labels("validation")[: len(odds)], odds / odds.sum(axis=1, keepdims=True)
+
+    def _schedule(self, progress: float) -> float:
+        if self.settings.schedule == "constant":
+            return 1.0
+        return max(0.01, min(progress / WARM_UP, (1 - progress) / (1 - WARM_UP)))
+
+    def _validation_loss(self) -> float:
+        self.learner.store()
+        return cross_entropy(*self.predict())
+
+    def _read(self, split: str, chunks: list[int]) -> Iterator[list[np.ndarray]]:
+        for start in range(0, len(chunks), self.effort.cores):
+            yield from self.threads.map(lambda c: self.features.read(split, c), chunks[start : start + self.effort.cores])
+
+    def _batches(self, batch: int) -> Iterator[tuple[list[Any], Any, np.ndarray]]:
+        """Endless shuffled batches. Data that fits in one window goes to the device once; more goes by turns."""
+        chunk_bytes = CHUNK * sum(prod(values.shape[1:]) * values.itemsize for values in self.features.read("train", 0))
+        capacity = max(ceil(batch / CHUNK) + 8, (GPU_WINDOW_BYTES if backend.has_gpu() else CPU_WINDOW_BYTES) // chunk_bytes)
+        windows = ceil(len(self.chunks) / capacity)
+        size = ceil(len(self.chunks) / windows)
+        loaded = None
+        while True:
+            order = self.rng.permutation(self.chunks).tolist()
+            for start in range(0, len(order), size):
+                if windows > 1 or loaded is None:
+                    loaded = data = None  # free the last window before the next is read
+                    loaded = self._load(order[start : start + size], size * CHUNK)
+                data, labels, count = loaded
+                rows = np.resize(self.rng.permutation(count), max(count, batch))
+                for at in range(0, len(rows) - batch + 1, batch):
+                    yield data, labels, rows[at : at + batch]
+
+    def _load(self, chunks: list[int], capacity: int) -> tuple[list[Any], Any, int]:
+        """Every window has the same capacity, so that the step is traced once."""
+        arrays: list[np.ndarray] = []
+        count = 0
+        for chunk, values in zip(chunks, self._read("train", chunks), strict=True):
+            values = [*values, self.features.labels("train", chunk).astype(np.int32)]
+            arrays = arrays or [np.zeros((capacity, *value.shape[1:]), value.dtype) for value in values]
+            for array, value in zip(arrays, values, strict=True):
+                array[count : count + len(value)] = value
+            count += len(values[0])
+        *data, labels = map(ops.convert_to_tensor, arrays)
+        return data, labels, count
+
+
+class EarlyStop:
+    """EMADE's two rules: validation loss stops falling, or training accuracy stays at chance."""
+
+    def __init__(self, settings: TrainingSettings, classes: int) -> None:
+        self.settings, self.chance = settings, 1 / classes + 0.01
+        self.best_loss, self.waited = inf, 0
+        self.best: tuple[Any, Any] | None = None
+
+    def should_stop(self, loss: float, training_accuracy: float, learner: Learner) -> bool:
+        self.waited += 1
+        if loss < self.best_loss - self.settings.min_delta:
+            self.best_loss, self.waited, self.best = loss, 0, (learner.weights, learner.statistics)
+        return self.waited == self.settings.patience or training_accuracy < self.chance
+
+    def restore(self, learner: Learner) -> None:
+        if self.best:
+            learner.weights, learner.statistics = self.best
+
+
+def _accuracy(metrics: list[Any]) -> float:
+    return float(np.mean([ops.convert_to_numpy(batch)[1] for batch in metrics]))

@@ -1,0 +1,152 @@
+"""The jobs that a worker can do."""
+
+import gc
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from math import inf, isfinite
+from statistics import median
+from threading import Event
+from time import monotonic
+
+import keras
+import numpy as np
+
+from gpnas import plugins
+from gpnas.data.cache import ArrayCache
+from gpnas.data.dataset import Dataset
+from gpnas.errors import InvalidCandidate
+from gpnas.files import atomic
+from gpnas.spec import cost
+from gpnas.spec.candidate import Params
+from gpnas.spec.plan import CHUNK, Plan
+from gpnas.training import backend
+from gpnas.training.builder import Builder
+from gpnas.training.features import Features, Store
+from gpnas.training.forward import Forward
+from gpnas.training.jobs import Device, Interrupted, Scores, ShipJob, Trained, TrainJob, TrialFailed, Workplace
+from gpnas.training.metrics import score
+from gpnas.training.model import Model
+from gpnas.training.trainer import Trainer
+from gpnas.types import Footprint, Outcome, Shape
+
+
+class Workshop:
+    def __init__(self, place: Workplace, stop: Event, mixed_precision: bool) -> None:
+        self.place, self.stop = place, stop
+        self.policy = "mixed_bfloat16" if mixed_precision else "float32"
+        self.data = Dataset.open(place.data)
+        self.catalogue = plugins.load(place.plugins)
+        self.builder = Builder(self.catalogue, place.weights)
+        cache = ArrayCache(place.cache, place.cache_bytes, place.workers)
+        self.store = Store(self.data, self.builder, cache, place.checkpoints)
+
+    def measure(self) -> Device:
+        """Time a small stack of convolutions against the cost model."""
+        keras.config.set_dtype_policy(self.policy)
+        shape, depth, batch = (16, 16, 32), 4, 2048 if backend.has_gpu() else 32
+        layers = [keras.layers.Conv2D(32, 3, padding="same", activation="relu") for _ in range(depth)]
+        model = keras.Sequential([keras.Input(shape), *layers, keras.layers.GlobalMaxPooling2D()])
+        forward, images = Forward(model, batch), np.ones((batch, *shape), np.uint8)
+        modelled = batch * depth * cost.layer_seconds(Footprint(shape, macs=16 * 16 * 32 * 32 * 9))
+        return Device(modelled / _seconds(lambda: forward([images])), backend.has_gpu(), backend.NAME)
+
+    def probe(self, op: str, params: Params, shapes: tuple[Shape, ...]) -> Footprint:
+        return self.builder.probe(op, params, shapes)
+
+    def train(self, job: TrainJob) -> Trained:
+        try:
+            return self._train(job)
+        except InvalidCandidate as error:
+            raise TrialFailed(str(error)) from error
+        except Exception as error:
+            if backend.is_out_of_memory(error):
+                raise TrialFailed("out of memory") from error
+            raise
+        finally:
+            gc.collect()  # models and traces hold cycles
+
+    def ship(self, job: ShipJob) -> dict[str, Scores]:
+        model = self._model(job.plan, self._read_weights(job.checkpoint))
+        model.save(job.folder)
+        scores = {}
+        with ThreadPoolExecutor(job.cores) as threads:
+            for split in job.splits:
+                stacks = range(0, self.data.sizes[split], CHUNK)
+                answers = threads.map(lambda at, of=split: model.probabilities(self.data.images(of, at, at + CHUNK)), stacks)
+                scores[split] = self._score(job.plan, self.data.labels(split), np.concatenate(list(answers)))
+        if "latency" in self.place.measures:
+            scores["validation"]["latency"] = self._latency(model)
+        return scores
+
+    def _train(self, job: TrainJob) -> Trained:
+        marks = [monotonic()]
+        deadline, timeout = (marks[0] + (seconds or inf) for seconds in (job.effort.seconds, job.timeout))
+
+        def checkpoint() -> None:
+            if self.stop.is_set():
+                raise Interrupted
+            if monotonic() > timeout:
+                raise TrialFailed(f"timed out after {job.timeout:.0f} s")
+
+        keras.config.set_dtype_policy(self.policy)
+        keras.utils.set_random_seed(job.seed)
+        network, pretrained = self.builder.trainable_part(job.plan)
+        if job.start_from and (self.place.checkpoints / f"{job.start_from}.npz").exists():
+            network.set_weights(self._read_weights(job.start_from))
+        features = Features(self.store, job.plan, checkpoint)
+        with ThreadPoolExecutor(job.effort.cores) as threads:
+            rng = np.random.default_rng(job.seed)
+            trainer = Trainer(network, pretrained, features, job.effort, self.place.training, rng, threads)
+            marks.append(monotonic())
+            trainer.prepare(deadline)
+            marks.append(monotonic())
+            samples = trainer.train(deadline)
+            marks.append(monotonic())
+            scores = self._score(job.plan, *trainer.predict())
+        weights = network.get_weights()
+        if "latency" in self.place.measures:
+            scores["latency"] = self._latency(self._model(job.plan, weights))
+        with atomic(self.place.checkpoints / f"{job.checkpoint}.npz") as partial:
+            np.savez(partial, *weights)
+        phases = zip(("build", "prepare", "train", "score"), np.diff([*marks, monotonic()]).tolist(), strict=True)
+        return Trained(scores, samples, {phase: round(seconds, 3) for phase, seconds in phases})
+
+    def _read_weights(self, checkpoint: str) -> list[np.ndarray]:
+        with np.load(self.place.checkpoints / f"{checkpoint}.npz") as archive:
+            return list(archive.values())
+
+    def _model(self, plan: Plan, weights: list[np.ndarray]) -> Model:
+        """Built afresh in float32, so that it holds nothing of the training set-up."""
+        keras.config.set_dtype_policy("float32")
+        trained, _ = self.builder.trainable_part(plan)
+        trained.set_weights(weights)
+        features = Features(self.store, plan)
+        states = {step: state for step in plan.candidate.steps if (state := features.state(step)) is not None}
+        network = self.builder.whole(plan, trained)
+        return Model(network, plan.candidate, self.data.classes, self.data.format, states, self.catalogue)
+
+    def _score(self, plan: Plan, labels: np.ndarray, probabilities: np.ndarray) -> Scores:
+        scores = score(labels, probabilities)
+        outcome = Outcome(labels, probabilities, self.data.classes, plan.parameters, plan.macs)
+        for name in self.place.measures:
+            if name != "latency":
+                scores[name] = float(self.catalogue[name].function(outcome))
+                if not isfinite(scores[name]):
+                    raise TrialFailed(f"the objective {name} is not finite")
+        return scores
+
+    def _latency(self, model: Model) -> float:
+        """Milliseconds for one image at the working size, preprocessing included."""
+        forward, image = Forward(model.network, 1), self.data.images("validation", 0, 1)
+        return 1000 * _seconds(lambda: forward(model.inputs(image)))
+
+
+def _seconds(function: Callable[[], object]) -> float:
+    """The median of a few calls, after one that pays for tracing."""
+    function()
+    times = []
+    for _ in range(9):
+        began = monotonic()
+        function()
+        times.append(monotonic() - began)
+    return median(times)
