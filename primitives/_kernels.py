@@ -23,7 +23,7 @@ def gabor_magnitudes(plane: np.ndarray, wavelength: float, directions: int) -> l
 
 
 def length(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """np.hypot is slow, and the last bit of cv2.magnitude depends on how memory happens to be aligned."""
+    """np.hypot without its slow guard against overflow; unlike cv2.magnitude, it broadcasts."""
     return np.sqrt(x * x + y * y)
 
 

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 TINY = 1e-6
+_BITS_OF_ONE = 0x3F800000
 Filter = Callable[[np.ndarray], np.ndarray]
 
 
@@ -37,10 +38,10 @@ def few(image: np.ndarray) -> np.ndarray:
 
 def unit(image: np.ndarray) -> np.ndarray:
     """Squeeze into 0..1 whatever lies outside it; an image already inside is left alone."""
-    low, high = image.min(), image.max()
-    if low >= 0 and high <= 1:
+    # Read as unsigned integers, negative floats exceed 1.0 too, so one pass checks both ends.
+    if image.view(np.uint32).max() <= _BITS_OF_ONE:
         return image
-    low, high = min(low, 0), max(high, 1)
+    low, high = min(image.min(), 0), max(image.max(), 1)
     return (image - low) / (high - low)
 
 
@@ -59,7 +60,7 @@ def to_bytes(image: np.ndarray) -> np.ndarray:
 
 
 def from_bytes(array: np.ndarray) -> np.ndarray:
-    return shaped(np.divide(array, 255, dtype=np.float32))
+    return shaped(array.astype(np.float32) * (1 / 255))
 
 
 def each(function: Filter, image: np.ndarray) -> np.ndarray:
@@ -78,10 +79,13 @@ def blur(image: np.ndarray, sigma: float) -> np.ndarray:
 
 
 def resized(image: np.ndarray, height: int, width: int) -> np.ndarray:
-    if image.shape[:2] == (height, width):
+    rows, columns, channels = image.shape
+    if rows == height and columns == width:
         return image
-    method = cv2.INTER_AREA if height <= image.shape[0] and width <= image.shape[1] else cv2.INTER_LINEAR
-    return whole(lambda part: cv2.resize(part, (width, height), interpolation=method), image)
+    method = cv2.INTER_AREA if height <= rows and width <= columns else cv2.INTER_LINEAR
+    if channels > 4:
+        return each(lambda part: cv2.resize(part, (width, height), interpolation=method), image)
+    return shaped(cv2.resize(image, (width, height), interpolation=method))
 
 
 def capped(image: np.ndarray, side: int) -> np.ndarray:

@@ -18,7 +18,7 @@ _LAWS = {
 }
 
 
-@gpnas.primitive(family="bandpass", cost=100)
+@gpnas.primitive(family="bandpass", cost=76)
 def difference_of_gaussians(
     image: gpnas.Image,
     sigma: Annotated[float, gpnas.Range(0.5, 4, log=True)] = 1.0,
@@ -28,7 +28,7 @@ def difference_of_gaussians(
     return _pixels.shaped(cv2.addWeighted(_pixels.blur(image, sigma), 5, _pixels.blur(image, sigma * ratio), -5, 0))
 
 
-@gpnas.primitive(family="bandpass", cost=100, weight=0.5)
+@gpnas.primitive(family="bandpass", cost=91, weight=0.5)
 def gabor(
     image: gpnas.Image,
     wavelength: Annotated[float, gpnas.Range(3, 12, log=True)] = 4.0,
@@ -39,7 +39,7 @@ def gabor(
     return _pixels.shaped(cv2.filter2D(image, -1, _kernels.gabor(wavelength, degrees)[odd]))
 
 
-@gpnas.primitive(family="bandpass", cost=100)
+@gpnas.primitive(family="bandpass", cost=350)
 def gabor_bank(
     image: gpnas.Image,
     wavelength: Annotated[float, gpnas.Range(3, 12, log=True)] = 4.0,
@@ -49,7 +49,7 @@ def gabor_bank(
     return cv2.merge(_kernels.gabor_magnitudes(_pixels.plane(image), wavelength, directions))
 
 
-@gpnas.primitive(family="bandpass", cost=100, weight=0.5)
+@gpnas.primitive(family="bandpass", cost=52, weight=0.5)
 def laws_energy(
     image: gpnas.Image,
     across: Literal["edge", "spot", "ripple"] = "edge",
@@ -59,7 +59,7 @@ def laws_energy(
     return _pixels.shaped(cv2.blur(np.abs(cv2.sepFilter2D(image, -1, _LAWS[across], _LAWS[down])), (5, 5)))
 
 
-@gpnas.primitive(family="bandpass", cost=100)
+@gpnas.primitive(family="bandpass", cost=180)
 def butterworth(
     image: gpnas.Image,
     keep: Literal["low", "high", "band", "stop"] = "band",

@@ -37,7 +37,7 @@ def _measure(outline: np.ndarray, measure: str, pixels: int) -> float:
     return area / max(math.pi * cv2.minEnclosingCircle(outline)[1] ** 2, 1)
 
 
-@gpnas.primitive(family="contours", cost=100, weight=0.5)
+@gpnas.primitive(family="contours", cost=270, weight=0.5)
 def contour_mask(
     image: gpnas.Image,
     measure: Literal["diameter", "length", "aspect", "extent", "solidity", "roundness"] = "diameter",
@@ -52,7 +52,7 @@ def contour_mask(
     )
 
 
-@gpnas.primitive(family="contours", cost=100, weight=0.3)
+@gpnas.primitive(family="contours", cost=220, weight=0.3)
 def largest_objects(
     image: gpnas.Image, count: Annotated[int, gpnas.Range(1, 5)] = 1, dark: bool = False
 ) -> gpnas.Image:
@@ -60,14 +60,14 @@ def largest_objects(
     return _masked(image, sorted(_outlines(image, dark), key=cv2.contourArea)[-count:])
 
 
-@gpnas.primitive(family="contours", cost=100, weight=0.3)
+@gpnas.primitive(family="contours", cost=220, weight=0.3)
 def convex_hull_mask(image: gpnas.Image, dark: bool = False) -> gpnas.Image:
     """Keep what lies inside the convex hull of all the objects."""
     outlines = _outlines(image, dark)
     return _masked(image, [cv2.convexHull(np.concatenate(outlines))] if outlines else [])
 
 
-@gpnas.primitive(family="contours", cost=100, weight=0.3)
+@gpnas.primitive(family="contours", cost=300, weight=0.3)
 def clear_border(image: gpnas.Image, dark: bool = False) -> gpnas.Image:
     """Keep the objects that do not touch the border."""
 
@@ -77,13 +77,13 @@ def clear_border(image: gpnas.Image, dark: bool = False) -> gpnas.Image:
     return _masked(image, [line for line in _outlines(image, dark) if inside(*cv2.boundingRect(line))])
 
 
-@gpnas.primitive(family="contours", cost=100, weight=0.3)
+@gpnas.primitive(family="contours", cost=200, weight=0.3)
 def draw_outlines(image: gpnas.Image, dark: bool = False) -> gpnas.Image:
     """One channel: the outer borders of the objects."""
     return cv2.drawContours(np.zeros(image.shape[:2], np.float32), _outlines(image, dark), -1, 1)[..., None]
 
 
-@gpnas.primitive(family="contours", cost=100, weight=0.5)
+@gpnas.primitive(family="contours", cost=220, weight=0.5)
 def crop_to_object(image: gpnas.Image, dark: bool = False) -> gpnas.Image:
     """Enlarge the largest object's bounding box to fill the frame."""
     if not (outlines := _outlines(image, dark)):

@@ -12,7 +12,7 @@ import gpnas
 from . import _kernels, _pixels
 
 
-@gpnas.primitive(family="descriptors", cost=100, weight=3)
+@gpnas.primitive(family="descriptors", cost=280, weight=3)
 def hog(image: gpnas.Image, cells: Literal[2, 4, 6, 8] = 4, bins: Literal[6, 9, 12] = 9) -> gpnas.Vector:
     """Histograms of oriented gradients on a grid of cells, normalised (L2-Hys) in blocks of 2x2."""
     # OpenCV 5 has no HOGDescriptor, and scikit-image's is several times slower than this.
@@ -35,7 +35,7 @@ def _cells(height: int, width: int, cells: int) -> np.ndarray:
     return (np.arange(height) * cells // height)[:, None] * cells + np.arange(width) * cells // width
 
 
-@gpnas.primitive(family="descriptors", cost=100, weight=0.5)
+@gpnas.primitive(family="descriptors", cost=3900, weight=0.5)
 def daisy(image: gpnas.Image, grid: Literal[1, 2, 3] = 2) -> gpnas.Vector:
     """DAISY descriptors of the grey image at 32x32, on a grid of points."""
     from skimage import feature
@@ -45,7 +45,7 @@ def daisy(image: gpnas.Image, grid: Literal[1, 2, 3] = 2) -> gpnas.Vector:
     return _pixels.vector(4 * feature.daisy(plane, step, radius, rings=2, histograms=6, normalization="l2"))
 
 
-@gpnas.primitive(family="descriptors", cost=100, weight=2)
+@gpnas.primitive(family="descriptors", cost=76, weight=2)
 def hsv_histogram(image: gpnas.Image, hues: Literal[6, 8, 12, 18] = 8, levels: Literal[2, 3, 4] = 3) -> gpnas.Vector:
     """The joint histogram of hue, saturation and value, as roots of shares."""
     hsv = cv2.cvtColor(_pixels.to_bytes(_pixels.rgb(image)), cv2.COLOR_RGB2HSV)
@@ -53,7 +53,7 @@ def hsv_histogram(image: gpnas.Image, hues: Literal[6, 8, 12, 18] = 8, levels: L
     return np.sqrt(counts.ravel() * (16 / (hsv.size // 3)))
 
 
-@gpnas.primitive(family="descriptors", cost=100, weight=1.5)
+@gpnas.primitive(family="descriptors", cost=56, weight=1.5)
 def histogram(image: gpnas.Image, bins: Literal[8, 16, 32] = 16) -> gpnas.Vector:
     """Each channel's histogram, as roots of shares."""
     parts = cv2.split(_pixels.to_bytes(image))
@@ -61,7 +61,7 @@ def histogram(image: gpnas.Image, bins: Literal[8, 16, 32] = 16) -> gpnas.Vector
     return np.sqrt(counts.ravel() * (bins / 4 / parts[0].size))
 
 
-@gpnas.primitive(family="descriptors", cost=100, weight=1.5)
+@gpnas.primitive(family="descriptors", cost=110, weight=1.5)
 def channel_moments(image: gpnas.Image) -> gpnas.Vector:
     """Each channel's mean, deviation, and the roots of its third and fourth central moments."""
     rows = np.array(cv2.split(image)).reshape(image.shape[2], -1)
@@ -72,14 +72,14 @@ def channel_moments(image: gpnas.Image) -> gpnas.Vector:
     return np.concatenate([mean, np.sqrt(squares.mean(axis=1)), *higher])
 
 
-@gpnas.primitive(family="descriptors", cost=100)
+@gpnas.primitive(family="descriptors", cost=120)
 def channel_quantiles(image: gpnas.Image, count: Literal[3, 5, 9] = 5) -> gpnas.Vector:
     """Evenly spaced quantiles of each channel, from its minimum to its maximum."""
     rows = np.array(cv2.split(image)).reshape(image.shape[2], -1)
     return _pixels.quantiles(rows, *(step / (count - 1) for step in range(count))).ravel()
 
 
-@gpnas.primitive(family="descriptors", cost=100)
+@gpnas.primitive(family="descriptors", cost=170)
 def region_covariance(image: gpnas.Image) -> gpnas.Vector:
     """The covariances among the channels and the strengths of the gradient, as signed roots."""
     parts = [*cv2.split(_pixels.few(image)), *map(np.abs, _pixels.gradients(_pixels.plane(image)))]
@@ -89,13 +89,13 @@ def region_covariance(image: gpnas.Image) -> gpnas.Vector:
     return 4 * np.copysign(np.sqrt(np.abs(covariance)), covariance)
 
 
-@gpnas.primitive(family="descriptors", cost=100)
+@gpnas.primitive(family="descriptors", cost=10)
 def thumbnail(image: gpnas.Image, side: Literal[2, 4, 8, 16] = 8) -> gpnas.Vector:
     """The pixels of a small square copy."""
     return _pixels.resized(_pixels.few(image), side, side).ravel()
 
 
-@gpnas.primitive(family="descriptors", cost=100)
+@gpnas.primitive(family="descriptors", cost=29)
 def grid_deviation(image: gpnas.Image, cells: Literal[2, 4, 8] = 4) -> gpnas.Vector:
     """The standard deviation inside each cell of a grid."""
     image = _pixels.few(image)
@@ -103,7 +103,7 @@ def grid_deviation(image: gpnas.Image, cells: Literal[2, 4, 8] = 4) -> gpnas.Vec
     return 4 * np.sqrt(np.abs(_pixels.resized(image * image, cells, cells) - mean * mean)).ravel()
 
 
-@gpnas.primitive(family="descriptors", cost=100)
+@gpnas.primitive(family="descriptors", cost=68)
 def line_statistics(
     image: gpnas.Image, statistic: Literal["mean", "std", "max", "min", "rms"] = "mean", points: Literal[8, 16, 32] = 16
 ) -> gpnas.Vector:
@@ -116,7 +116,7 @@ def line_statistics(
     return np.concatenate([_pixels.resized(line[:, None, None], points, 1) for line in lines]).ravel()
 
 
-@gpnas.primitive(family="descriptors", cost=100)
+@gpnas.primitive(family="descriptors", cost=43)
 def radial_profile(image: gpnas.Image, rings: Literal[4, 8, 16] = 8) -> gpnas.Vector:
     """Each channel's mean in rings about the centre, which ignores rotation."""
     image = _pixels.capped(image, 64)
@@ -129,18 +129,19 @@ def _rings(height: int, width: int, rings: int) -> np.ndarray:
     return (members / np.maximum(members.sum(axis=1, keepdims=True), 1)).astype(np.float32)
 
 
-@gpnas.primitive(family="descriptors", cost=100)
+@gpnas.primitive(family="descriptors", cost=41)
 def hu_moments(image: gpnas.Image) -> gpnas.Vector:
     """Hu's seven invariants to shift, scale and rotation, on a signed log scale."""
     invariants = cv2.HuMoments(cv2.moments(_pixels.unit(_pixels.plane(image))))
     return _pixels.vector(np.arcsinh(invariants * 1e12) / 20)
 
 
-@gpnas.primitive(family="descriptors", cost=100)
+@gpnas.primitive(family="descriptors", cost=27)
 def zernike_moments(image: gpnas.Image, degree: Literal[4, 8, 12] = 8) -> gpnas.Vector:
     """The magnitudes of the Zernike moments of the central disc, which ignore rotation."""
     plane = _pixels.resized(_pixels.plane(image)[..., None], 32, 32)
-    return _kernels.length(*(_zernike(degree) @ plane.ravel()))
+    parts = _zernike(degree) @ plane.ravel()
+    return _kernels.length(parts[0], parts[1])
 
 
 @cache
@@ -159,7 +160,7 @@ def _zernike(degree: int) -> np.ndarray:
     return np.array([basis.real, basis.imag], np.float32)
 
 
-@gpnas.primitive(family="descriptors", cost=100)
+@gpnas.primitive(family="descriptors", cost=160)
 def object_statistics(image: gpnas.Image, dark: bool = False) -> gpnas.Vector:
     """The number, cover, sizes and shapes of the bright or dark objects."""
     mask = _pixels.foreground(image, dark)
@@ -174,7 +175,7 @@ def object_statistics(image: gpnas.Image, dark: bool = False) -> gpnas.Vector:
     )
 
 
-@gpnas.primitive(family="descriptors", cost=100)
+@gpnas.primitive(family="descriptors", cost=64)
 def dct_coefficients(image: gpnas.Image, side: Literal[4, 8, 12] = 8) -> gpnas.Vector:
     """The lowest frequencies of each channel's cosine transform, on a signed log scale."""
     small = _pixels.resized(_pixels.few(image), 32, 32)

@@ -30,20 +30,20 @@ def _pixel_rows(images: np.ndarray) -> np.ndarray:
 def _fit_standardise(images: np.ndarray, labels: np.ndarray) -> Arrays:
     mean, deviation = _pixels.moments(_pixel_rows(images)[None])
     gain = 1 / np.where(deviation > 1e-4, deviation, 1)
-    return {"gain": gain, "offset": -mean * gain}
+    return {"matrix": np.column_stack([np.diag(gain), -mean * gain])}
 
 
-@gpnas.primitive(family="fitted", cost=100, weight=3, fit=_fit_standardise)
+@gpnas.primitive(family="fitted", cost=8, weight=3, fit=_fit_standardise)
 def standardise(image: gpnas.Image, state: gpnas.State) -> gpnas.Image:
     """Give each channel zero mean and unit variance over the training data."""
-    return _pixels.affine(image, state["gain"], state["offset"])
+    return _pixels.shaped(cv2.transform(image, state["matrix"]))
 
 
 def _fit_mean_image(images: np.ndarray, labels: np.ndarray) -> Arrays:
     return {"mean": _pixels.capped(images.mean(axis=0), 64)}
 
 
-@gpnas.primitive(family="fitted", cost=100, fit=_fit_mean_image)
+@gpnas.primitive(family="fitted", cost=5, fit=_fit_mean_image)
 def subtract_mean_image(image: gpnas.Image, state: gpnas.State) -> gpnas.Image:
     """Subtract the average training image, stored at no more than 64x64."""
     return image - _pixels.resized(state["mean"], *image.shape[:2])
@@ -55,7 +55,7 @@ def _fit_decorrelate(images: np.ndarray, labels: np.ndarray, floor: float) -> Ar
     return {"matrix": np.column_stack([matrix.T, -mean @ matrix])}
 
 
-@gpnas.primitive(family="fitted", cost=100, weight=2, fit=_fit_decorrelate)
+@gpnas.primitive(family="fitted", cost=10, weight=2, fit=_fit_decorrelate)
 def decorrelate_channels(
     image: gpnas.Image, state: gpnas.State, floor: Annotated[float, gpnas.Range(0.01, 1, log=True)] = 0.05
 ) -> gpnas.Image:
@@ -79,7 +79,7 @@ def _fit_zca(images: np.ndarray, labels: np.ndarray, size: int, floor: float) ->
     return {"kernels": np.array(kernels, np.float32), "offsets": np.array(offsets, np.float32)}
 
 
-@gpnas.primitive(family="fitted", cost=100, weight=2, fit=_fit_zca)
+@gpnas.primitive(family="fitted", cost=74, weight=2, fit=_fit_zca)
 def zca(
     image: gpnas.Image,
     state: gpnas.State,
@@ -101,7 +101,7 @@ def _fit_patch_filters(images: np.ndarray, labels: np.ndarray, size: int, count:
     return {"kernels": kernels.reshape(count, size, size), "offsets": -images.mean() * kernels.sum(axis=1)}
 
 
-@gpnas.primitive(family="fitted", cost=100, fit=_fit_patch_filters)
+@gpnas.primitive(family="fitted", cost=130, fit=_fit_patch_filters)
 def patch_components(
     image: gpnas.Image, state: gpnas.State, size: Literal[3, 5, 7] = 5, count: Literal[4, 6, 8] = 6
 ) -> gpnas.Image:
@@ -114,7 +114,7 @@ def _fit_match_histogram(images: np.ndarray, labels: np.ndarray) -> Arrays:
     return {"quantiles": _pixels.quantiles(_pixel_rows(images).T, *np.linspace(0, 1, 256))}
 
 
-@gpnas.primitive(family="fitted", cost=100, fit=_fit_match_histogram)
+@gpnas.primitive(family="fitted", cost=71, fit=_fit_match_histogram)
 def match_histogram(image: gpnas.Image, state: gpnas.State) -> gpnas.Image:
     """Give each channel the distribution that it has over the training data."""
     parts = zip(cv2.split(_pixels.to_bytes(image)), state["quantiles"], strict=True)
@@ -130,7 +130,7 @@ def _small(image: np.ndarray) -> np.ndarray:
     return _pixels.capped(_pixels.few(image), 16).ravel()
 
 
-@gpnas.primitive(family="fitted", cost=100, fit=_fit_eigenimages)
+@gpnas.primitive(family="fitted", cost=20, fit=_fit_eigenimages)
 def eigenimages(image: gpnas.Image, state: gpnas.State, count: Literal[8, 16, 32, 64] = 32) -> gpnas.Vector:
     """The leading principal components of the image at 16x16."""
     return (_small(image) - state["mean"]) @ state["axes"]
@@ -154,7 +154,7 @@ def _fit_visual_words(images: np.ndarray, labels: np.ndarray, count: int) -> Arr
     return {"centres": centres, "halves": (centres * centres).sum(axis=1) / 2}
 
 
-@gpnas.primitive(family="fitted", cost=100, fit=_fit_visual_words)
+@gpnas.primitive(family="fitted", cost=110, fit=_fit_visual_words)
 def visual_words(image: gpnas.Image, state: gpnas.State, count: Literal[16, 32, 64] = 32) -> gpnas.Vector:
     """A bag of words: how often each k-means cluster of small grey tiles occurs."""
     nearest = (_words(image) @ state["centres"].T - state["halves"]).argmax(axis=1)

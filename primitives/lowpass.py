@@ -11,25 +11,25 @@ import gpnas
 from . import _pixels
 
 
-@gpnas.primitive(family="lowpass", cost=100)
+@gpnas.primitive(family="lowpass", cost=28)
 def gaussian_blur(image: gpnas.Image, sigma: Annotated[float, gpnas.Range(0.4, 4, log=True)] = 1.0) -> gpnas.Image:
     """Blur with a Gaussian."""
     return _pixels.blur(image, sigma)
 
 
-@gpnas.primitive(family="lowpass", cost=100, weight=0.5)
+@gpnas.primitive(family="lowpass", cost=21, weight=0.5)
 def box_blur(image: gpnas.Image, size: Literal[3, 5, 7, 9] = 3) -> gpnas.Image:
     """The mean of a square neighbourhood."""
     return _pixels.shaped(cv2.blur(image, (size, size)))
 
 
-@gpnas.primitive(family="lowpass", cost=100)
+@gpnas.primitive(family="lowpass", cost=20)
 def median_blur(image: gpnas.Image, size: Literal[3, 5] = 3) -> gpnas.Image:
     """The median of a square neighbourhood, which removes specks."""
     return _pixels.whole(lambda part: cv2.medianBlur(part, size), image)
 
 
-@gpnas.primitive(family="lowpass", cost=100, weight=0.3)
+@gpnas.primitive(family="lowpass", cost=15, weight=0.3)
 def motion_blur(
     image: gpnas.Image, length: Literal[3, 5, 7, 9] = 5, degrees: Annotated[float, gpnas.Range(0, 180)] = 0.0
 ) -> gpnas.Image:
@@ -45,19 +45,18 @@ def _streak(length: int, degrees: float) -> np.ndarray:
     return kernel / kernel.sum()
 
 
-@gpnas.primitive(family="lowpass", cost=100)
+@gpnas.primitive(family="lowpass", cost=140)
 def bilateral(
     image: gpnas.Image, size: Literal[3, 5, 7] = 5, tolerance: Annotated[float, gpnas.Range(0.03, 0.5, log=True)] = 0.15
 ) -> gpnas.Image:
     """Blur among neighbours of similar colour, which keeps edges."""
-    # On bytes, because the float version's look-up table degenerates on nearly flat images.
     pixels = _pixels.to_bytes(image)
     return _pixels.from_bytes(
         _pixels.whole(lambda part: cv2.bilateralFilter(part, size, 255 * tolerance, size / 2), _pixels.shaped(pixels))
     )
 
 
-@gpnas.primitive(family="lowpass", cost=100)
+@gpnas.primitive(family="lowpass", cost=150)
 def guided_filter(
     image: gpnas.Image, size: Literal[3, 5, 9] = 5, tolerance: Annotated[float, gpnas.Range(0.02, 0.4, log=True)] = 0.1
 ) -> gpnas.Image:
@@ -69,14 +68,14 @@ def guided_filter(
     return _pixels.shaped(cv2.blur(slope, box)) * image + _pixels.shaped(cv2.blur(mean - slope * mean, box))
 
 
-@gpnas.primitive(family="lowpass", cost=100, weight=0.5)
+@gpnas.primitive(family="lowpass", cost=3000, weight=0.5)
 def non_local_means(image: gpnas.Image, strength: Annotated[float, gpnas.Range(3, 30, log=True)] = 10.0) -> gpnas.Image:
     """Average the pixels nearby whose surroundings look alike."""
     pixels = _pixels.shaped(_pixels.to_bytes(image))
     return _pixels.from_bytes(_pixels.whole(lambda part: cv2.fastNlMeansDenoising(part, None, strength, 3, 7), pixels))
 
 
-@gpnas.primitive(family="lowpass", cost=100, weight=0.5)
+@gpnas.primitive(family="lowpass", cost=2800, weight=0.5)
 def total_variation(
     image: gpnas.Image, strength: Annotated[float, gpnas.Range(0.02, 0.5, log=True)] = 0.1
 ) -> gpnas.Image:
@@ -86,7 +85,7 @@ def total_variation(
     return _pixels.each(lambda part: restoration.denoise_tv_chambolle(part, strength, max_num_iter=10), image)
 
 
-@gpnas.primitive(family="lowpass", cost=100, weight=0.3)
+@gpnas.primitive(family="lowpass", cost=2800, weight=0.3)
 def mean_shift(
     image: gpnas.Image,
     radius: Annotated[int, gpnas.Range(2, 5)] = 3,
@@ -98,7 +97,7 @@ def mean_shift(
     )
 
 
-@gpnas.primitive(family="lowpass", cost=100, weight=0.5)
+@gpnas.primitive(family="lowpass", cost=390, weight=0.5)
 def anisotropic_diffusion(
     image: gpnas.Image,
     steps: Annotated[int, gpnas.Range(2, 10)] = 4,

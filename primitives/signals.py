@@ -14,7 +14,7 @@ Axis = Literal["x", "y"]
 _AXES = {"y": 0, "x": 1}
 
 
-@gpnas.primitive(family="signals", cost=100)
+@gpnas.primitive(family="signals", cost=110)
 def wiener(image: gpnas.Image, size: Literal[3, 5, 7] = 3) -> gpnas.Image:
     """Smooth most where the local variance is no more than the channel's average."""
     # scipy.signal.wiener divides by zero on flat regions.
@@ -24,7 +24,7 @@ def wiener(image: gpnas.Image, size: Literal[3, 5, 7] = 3) -> gpnas.Image:
     return image - (image - mean) * (noise / np.maximum(variance, noise))
 
 
-@gpnas.primitive(family="signals", cost=100)
+@gpnas.primitive(family="signals", cost=32)
 def savitzky_golay(image: gpnas.Image, size: Literal[5, 7, 9, 13] = 7, order: Literal[2, 4] = 2) -> gpnas.Image:
     """Smooth rows and columns by local polynomials, which keeps the height of peaks."""
     taps = _polynomial_taps(size, order)
@@ -36,7 +36,7 @@ def _polynomial_taps(size: int, order: int) -> np.ndarray:
     return np.linalg.pinv(np.vander(np.arange(size) - size // 2, order + 1))[-1].copy()
 
 
-@gpnas.primitive(family="signals", cost=100, weight=0.5)
+@gpnas.primitive(family="signals", cost=290, weight=0.5)
 def richardson_lucy(
     image: gpnas.Image,
     sigma: Annotated[float, gpnas.Range(0.6, 2.5)] = 1.0,
@@ -49,7 +49,7 @@ def richardson_lucy(
     return estimate - 0.01
 
 
-@gpnas.primitive(family="signals", cost=100, weight=0.3)
+@gpnas.primitive(family="signals", cost=130, weight=0.3)
 def kalman(image: gpnas.Image, gain: Annotated[float, gpnas.Range(0.1, 0.8)] = 0.4, axis: Axis = "x") -> gpnas.Image:
     """Track each row or column with the steady-state Kalman filter of a random walk."""
     from scipy import signal
@@ -58,7 +58,7 @@ def kalman(image: gpnas.Image, gain: Annotated[float, gpnas.Range(0.1, 0.8)] = 0
     return _pixels.floats(signal.lfilter([gain], [1, gain - 1], image, _AXES[axis], start)[0])
 
 
-@gpnas.primitive(family="signals", cost=100, weight=0.3)
+@gpnas.primitive(family="signals", cost=350, weight=0.3)
 def envelope(image: gpnas.Image, axis: Axis = "x") -> gpnas.Image:
     """The amplitude of the oscillation along each row or column, by the Hilbert transform."""
     from scipy import signal
@@ -66,7 +66,7 @@ def envelope(image: gpnas.Image, axis: Axis = "x") -> gpnas.Image:
     return _pixels.floats(np.abs(signal.hilbert(image - image.mean(_AXES[axis], keepdims=True), axis=_AXES[axis])))
 
 
-@gpnas.primitive(family="signals", cost=100)
+@gpnas.primitive(family="signals", cost=64)
 def detrend(image: gpnas.Image, order: Literal[1, 2, 3] = 1) -> gpnas.Image:
     """Subtract the best-fitting plane or polynomial surface, such as uneven lighting."""
     basis = _surfaces(*image.shape[:2], order)
@@ -80,26 +80,26 @@ def _surfaces(height: int, width: int, order: int) -> np.ndarray:
     return np.linalg.qr(np.transpose([np.outer(y**i, x**j).ravel() for i, j in powers]))[0].astype(np.float32)
 
 
-@gpnas.primitive(family="signals", cost=100)
+@gpnas.primitive(family="signals", cost=26)
 def destripe(image: gpnas.Image, axis: Axis = "y", statistic: Literal["mean", "median"] = "mean") -> gpnas.Image:
     """Subtract each row's or column's own level, which removes stripes along it."""
     level = np.mean if statistic == "mean" else np.median
     return image - level(image, axis=_AXES[axis], keepdims=True)
 
 
-@gpnas.primitive(family="signals", cost=100, weight=0.5)
+@gpnas.primitive(family="signals", cost=27, weight=0.5)
 def lagged_difference(image: gpnas.Image, lag: Annotated[int, gpnas.Range(1, 8)] = 2, axis: Axis = "x") -> gpnas.Image:
     """Subtract the pixel some steps earlier in the row or column, wrapping round."""
     return image - np.roll(image, lag, _AXES[axis])
 
 
-@gpnas.primitive(family="signals", cost=100, weight=0.3)
+@gpnas.primitive(family="signals", cost=64, weight=0.3)
 def cumulative_sum(image: gpnas.Image, axis: Axis = "x") -> gpnas.Image:
     """The running total along each row or column, over its length."""
     return np.cumsum(image, _AXES[axis]) / image.shape[_AXES[axis]]
 
 
-@gpnas.primitive(family="signals", cost=100, weight=0.3)
+@gpnas.primitive(family="signals", cost=54, weight=0.3)
 def sort_lines(image: gpnas.Image, axis: Axis = "x") -> gpnas.Image:
     """Sort each row or column, which leaves its distribution and forgets positions."""
     return np.sort(image, _AXES[axis])

@@ -1,4 +1,4 @@
-"""Histopathology: stain normalisation and separation. A tile without tissue is never recoloured."""
+"""Histopathology: stain normalisation and separation. Normalisation leaves a tile without tissue as it is."""
 
 import math
 from typing import Annotated, Literal
@@ -28,13 +28,13 @@ def _density(colours: np.ndarray) -> np.ndarray:
     return -np.log(colours * (255 / 256) + 1 / 256)
 
 
-@gpnas.primitive(family="stain", cost=100, weight=0.5)
+@gpnas.primitive(family="stain", cost=66, weight=0.5)
 def optical_density(image: gpnas.Image) -> gpnas.Image:
     """Minus the log of the light transmitted, in which stains add up linearly."""
     return _density(_pixels.unit(image))
 
 
-@gpnas.primitive(family="stain", cost=100)
+@gpnas.primitive(family="stain", cost=110)
 def colour_deconvolution(
     image: gpnas.Image, stains: Literal["he", "hed", "haematoxylin", "eosin"] = "he"
 ) -> gpnas.Image:
@@ -42,7 +42,7 @@ def colour_deconvolution(
     return _pixels.shaped(np.maximum(cv2.transform(_density(_pixels.rgb(image)), _UNMIXING[stains]), 0))
 
 
-@gpnas.primitive(family="stain", cost=100, weight=0.5)
+@gpnas.primitive(family="stain", cost=94, weight=0.5)
 def remove_background(
     image: gpnas.Image, level: Annotated[float, gpnas.Range(0.7, 0.95)] = 0.8, fill: Literal["black", "white"] = "black"
 ) -> gpnas.Image:
@@ -67,7 +67,7 @@ def _fit_reinhard(images: np.ndarray, labels: np.ndarray, tissue_only: bool) -> 
     return {"target": np.median(usable, axis=0) if usable else np.zeros((2, 3))}
 
 
-@gpnas.primitive(family="stain", cost=100, fit=_fit_reinhard)
+@gpnas.primitive(family="stain", cost=190, fit=_fit_reinhard)
 def reinhard(image: gpnas.Image, state: gpnas.State, tissue_only: bool = True) -> gpnas.Image:
     """Reinhard's normalisation: match the CIELAB mean and deviation of the median training tile."""
     colours = _pixels.rgb(image)
@@ -119,7 +119,7 @@ def _fit_macenko(images: np.ndarray, labels: np.ndarray) -> Arrays:
     return {"stains": stains / (np.linalg.norm(stains, axis=0) + _pixels.TINY), "maxima": maxima}
 
 
-@gpnas.primitive(family="stain", cost=100, fit=_fit_macenko)
+@gpnas.primitive(family="stain", cost=620, fit=_fit_macenko)
 def macenko(image: gpnas.Image, state: gpnas.State) -> gpnas.Image:
     """Macenko's normalisation: find this tile's two stains and repaint it with the median training tile's."""
     colours = _pixels.rgb(image)

@@ -12,7 +12,7 @@ import gpnas
 from . import _kernels, _pixels
 
 
-@gpnas.primitive(family="texture", cost=100, weight=2)
+@gpnas.primitive(family="texture", cost=280, weight=2)
 def haralick(
     image: gpnas.Image, distance: Annotated[int, gpnas.Range(1, 4)] = 1, levels: Literal[8, 16, 32] = 16
 ) -> gpnas.Vector:
@@ -76,7 +76,7 @@ def _haralick(matrices: np.ndarray) -> np.ndarray:
     )
 
 
-@gpnas.primitive(family="texture", cost=100, weight=2)
+@gpnas.primitive(family="texture", cost=110, weight=2)
 def lbp_histogram(
     image: gpnas.Image, radius: Annotated[int, gpnas.Range(1, 4)] = 1, invariant: bool = True
 ) -> gpnas.Vector:
@@ -88,7 +88,7 @@ def lbp_histogram(
     return _pixels.vector(np.sqrt(counts * (len(counts) / 4 / codes.size)))
 
 
-@gpnas.primitive(family="texture", cost=100, weight=1.5)
+@gpnas.primitive(family="texture", cost=660, weight=1.5)
 def gabor_energy(
     image: gpnas.Image, scales: Annotated[int, gpnas.Range(1, 4)] = 3, directions: Literal[2, 4, 6] = 4
 ) -> gpnas.Vector:
@@ -100,7 +100,7 @@ def gabor_energy(
     return _pixels.vector(4 * np.array(statistics))
 
 
-@gpnas.primitive(family="texture", cost=100)
+@gpnas.primitive(family="texture", cost=300)
 def wavelet_energy(
     image: gpnas.Image, wavelet: Literal["haar", "db2", "sym4"] = "haar", levels: Annotated[int, gpnas.Range(1, 4)] = 3
 ) -> gpnas.Vector:
@@ -114,7 +114,7 @@ def wavelet_energy(
     return np.array(energies, np.float32)
 
 
-@gpnas.primitive(family="texture", cost=100)
+@gpnas.primitive(family="texture", cost=93)
 def power_spectrum(
     image: gpnas.Image, by: Literal["frequency", "direction"] = "frequency", bins: Literal[8, 16] = 8
 ) -> gpnas.Vector:
@@ -136,7 +136,7 @@ def _spectrum_bins(height: int, width: int, by: str, bins: int) -> tuple[np.ndar
     return members, np.maximum(np.bincount(members, minlength=bins), 1)
 
 
-@gpnas.primitive(family="texture", cost=100)
+@gpnas.primitive(family="texture", cost=230)
 def granulometry(image: gpnas.Image, steps: Annotated[int, gpnas.Range(2, 6)] = 4) -> gpnas.Vector:
     """How much brightness each larger opening removes and each larger closing adds: the sizes of grains."""
     plane = _pixels.plane(image)
@@ -148,7 +148,7 @@ def granulometry(image: gpnas.Image, steps: Annotated[int, gpnas.Range(2, 6)] = 
     return _pixels.vector(20 * np.abs(np.diff(means)))
 
 
-@gpnas.primitive(family="texture", cost=100, weight=0.5)
+@gpnas.primitive(family="texture", cost=110, weight=0.5)
 def box_counts(image: gpnas.Image, dark: bool = False) -> gpnas.Vector:
     """The fractal dimension of the objects' borders, at each of four scales."""
     square = np.ones((2, 2), np.uint8)
@@ -160,7 +160,7 @@ def box_counts(image: gpnas.Image, dark: bool = False) -> gpnas.Vector:
     return _pixels.vector(-np.diff(np.log2(np.maximum(counts, 1))))
 
 
-@gpnas.primitive(family="texture", cost=100)
+@gpnas.primitive(family="texture", cost=61)
 def variogram(image: gpnas.Image, lags: Annotated[int, gpnas.Range(2, 5)] = 4) -> gpnas.Vector:
     """The root mean square difference between grey pixels 1, 2, 4... apart, across and down."""
     plane, spreads = _pixels.plane(image), []

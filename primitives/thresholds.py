@@ -18,7 +18,7 @@ _MODES = {
 }
 
 
-@gpnas.primitive(family="thresholds", cost=100, weight=0.3)
+@gpnas.primitive(family="thresholds", cost=5, weight=0.3)
 def threshold(
     image: gpnas.Image,
     level: Annotated[float, gpnas.Range(0.1, 0.9)] = 0.5,
@@ -28,14 +28,14 @@ def threshold(
     return _pixels.shaped(cv2.threshold(image, level, 1, _MODES[mode])[1])
 
 
-@gpnas.primitive(family="thresholds", cost=100, weight=0.5)
+@gpnas.primitive(family="thresholds", cost=28, weight=0.5)
 def auto_threshold(image: gpnas.Image, method: Literal["otsu", "triangle"] = "otsu") -> gpnas.Image:
     """Binarise the grey image at a level read off its histogram."""
     flag = cv2.THRESH_OTSU if method == "otsu" else cv2.THRESH_TRIANGLE
     return _pixels.floats(cv2.threshold(_pixels.to_bytes(_pixels.plane(image)), 0, 1, flag)[1])
 
 
-@gpnas.primitive(family="thresholds", cost=100, weight=0.5)
+@gpnas.primitive(family="thresholds", cost=36, weight=0.5)
 def adaptive_threshold(
     image: gpnas.Image,
     size: Literal[5, 9, 15, 25] = 9,
@@ -49,7 +49,7 @@ def adaptive_threshold(
     )
 
 
-@gpnas.primitive(family="thresholds", cost=100, weight=0.3)
+@gpnas.primitive(family="thresholds", cost=69, weight=0.3)
 def sauvola(
     image: gpnas.Image, size: Literal[7, 15, 25] = 15, strength: Annotated[float, gpnas.Range(0.05, 0.5)] = 0.2
 ) -> gpnas.Image:
@@ -60,7 +60,7 @@ def sauvola(
     return _pixels.floats(plane > mean * (1 - strength + 2 * strength * deviation))
 
 
-@gpnas.primitive(family="thresholds", cost=100, weight=0.3)
+@gpnas.primitive(family="thresholds", cost=62, weight=0.3)
 def hysteresis(
     image: gpnas.Image,
     low: Annotated[float, gpnas.Range(0.1, 0.6)] = 0.4,
@@ -74,7 +74,7 @@ def hysteresis(
     return kept.take(regions)[..., None]
 
 
-@gpnas.primitive(family="thresholds", cost=100, weight=0.3)
+@gpnas.primitive(family="thresholds", cost=14, weight=0.3)
 def in_range(
     image: gpnas.Image,
     centre: Annotated[float, gpnas.Range(0.1, 0.9)] = 0.5,
@@ -84,7 +84,7 @@ def in_range(
     return _pixels.floats(np.abs(image - centre) <= width / 2)
 
 
-@gpnas.primitive(family="thresholds", cost=100, weight=0.3)
+@gpnas.primitive(family="thresholds", cost=120, weight=0.3)
 def keep_brightest(image: gpnas.Image, share: Annotated[float, gpnas.Range(0.02, 0.7, log=True)] = 0.3) -> gpnas.Image:
     """Zero all but a share of the largest values."""
     return image * (image >= _pixels.quantiles(image.ravel(), 1 - share)[0])

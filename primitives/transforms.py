@@ -18,7 +18,7 @@ def _compressed(coefficients: np.ndarray) -> np.ndarray:
     return np.arcsinh(20 * coefficients) / 3
 
 
-@gpnas.primitive(family="transforms", cost=100, weight=0.5)
+@gpnas.primitive(family="transforms", cost=480, weight=0.5)
 def fourier_magnitude(image: gpnas.Image) -> gpnas.Image:
     """The centred log spectrum of each channel, which ignores shifts."""
     from scipy import fft
@@ -26,18 +26,18 @@ def fourier_magnitude(image: gpnas.Image) -> gpnas.Image:
     return _compressed(fft.fftshift(np.abs(fft.fft2(image, axes=(0, 1), norm="ortho")), axes=(0, 1)))
 
 
-@gpnas.primitive(family="transforms", cost=100, weight=0.5)
+@gpnas.primitive(family="transforms", cost=250, weight=0.5)
 def whiten_spectrum(image: gpnas.Image, strength: Annotated[float, gpnas.Range(0.2, 1)] = 0.5) -> gpnas.Image:
     """Flatten the Fourier magnitudes; at full strength only the phase is left."""
     from scipy import fft
 
     spectrum = fft.rfft2(image, axes=(0, 1), norm="ortho")
     spectrum[0, 0] = 0
-    spectrum *= 0.5 * (np.abs(spectrum) + 1e-3) ** -strength
-    return fft.irfft2(spectrum, image.shape[:2], axes=(0, 1), norm="ortho")
+    gain = 0.5 * (np.abs(spectrum) + 1e-3) ** -strength
+    return fft.irfft2(spectrum * gain, image.shape[:2], axes=(0, 1), norm="ortho")
 
 
-@gpnas.primitive(family="transforms", cost=100, weight=0.3)
+@gpnas.primitive(family="transforms", cost=210, weight=0.3)
 def autocorrelation(image: gpnas.Image) -> gpnas.Image:
     """The grey image's correlation with every circular shift of itself, which shows repeating patterns."""
     from scipy import fft
@@ -48,7 +48,7 @@ def autocorrelation(image: gpnas.Image) -> gpnas.Image:
     return fft.fftshift(correlation / (correlation[0, 0] + _pixels.TINY))[..., None]
 
 
-@gpnas.primitive(family="transforms", cost=100, weight=0.3)
+@gpnas.primitive(family="transforms", cost=260, weight=0.3)
 def saliency(image: gpnas.Image, sigma: Annotated[float, gpnas.Range(1, 4)] = 2.0) -> gpnas.Image:
     """Hou and Zhang's spectral residual: what stands out from the rest of the grey image."""
     from scipy import fft
@@ -59,7 +59,7 @@ def saliency(image: gpnas.Image, sigma: Annotated[float, gpnas.Range(1, 4)] = 2.
     return np.sqrt(_pixels.blur(np.square(np.abs(fft.ifft2(spectrum / trend, norm="ortho"))), sigma))[..., None] / 2
 
 
-@gpnas.primitive(family="transforms", cost=100, weight=0.3)
+@gpnas.primitive(family="transforms", cost=420, weight=0.3)
 def dct(image: gpnas.Image) -> gpnas.Image:
     """The discrete cosine transform of each channel, on a signed log scale."""
     from scipy import fft
@@ -67,7 +67,7 @@ def dct(image: gpnas.Image) -> gpnas.Image:
     return _compressed(fft.dctn(image, axes=(0, 1), norm="ortho"))
 
 
-@gpnas.primitive(family="transforms", cost=100)
+@gpnas.primitive(family="transforms", cost=31)
 def block_dct(image: gpnas.Image, size: Literal[4, 8] = 4) -> gpnas.Image:
     """Shrink the grey image to one pixel a block, with the block's nine lowest frequencies as channels."""
     plane = _pixels.plane(image)
@@ -82,7 +82,7 @@ def _cosines(size: int) -> np.ndarray:
     return np.kron(waves, waves).astype(np.float32)
 
 
-@gpnas.primitive(family="transforms", cost=100, weight=1.5)
+@gpnas.primitive(family="transforms", cost=230, weight=1.5)
 def wavelet_bands(
     image: gpnas.Image, wavelet: Wavelet = "haar", keep: Literal["all", "details", "approximation"] = "all"
 ) -> gpnas.Image:
@@ -94,7 +94,7 @@ def wavelet_bands(
     return _pixels.shaped(cv2.merge(bands))
 
 
-@gpnas.primitive(family="transforms", cost=100, weight=0.5)
+@gpnas.primitive(family="transforms", cost=410, weight=0.5)
 def wavelet_denoise(
     image: gpnas.Image, wavelet: Wavelet = "db2", amount: Annotated[float, gpnas.Range(0.01, 0.3, log=True)] = 0.05
 ) -> gpnas.Image:
@@ -106,7 +106,7 @@ def wavelet_denoise(
     return pywt.idwt2((coarse, shrunk), wavelet, axes=(0, 1))[: image.shape[0], : image.shape[1]]
 
 
-@gpnas.primitive(family="transforms", cost=100, weight=0.3)
+@gpnas.primitive(family="transforms", cost=290, weight=0.3)
 def radon(image: gpnas.Image, angles: Literal[16, 32] = 16) -> gpnas.Image:
     """The grey image's mean along parallel lines, a row for each direction: straight lines become points."""
     plane = _pixels.resized(_pixels.plane(image)[..., None], 32, 32)

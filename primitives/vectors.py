@@ -14,13 +14,13 @@ Arrays = dict[str, np.ndarray]
 _LIMIT = 8  # deviations: a feature that barely varied in training must not explode later
 
 
-@gpnas.primitive(family="vectors", cost=100, weight=3)
+@gpnas.primitive(family="vectors", cost=2, weight=3)
 def join_vectors(first: gpnas.Vector, second: gpnas.Vector) -> gpnas.Vector:
     """One vector after the other."""
     return np.concatenate((first, second))
 
 
-@gpnas.primitive(family="vectors", cost=100)
+@gpnas.primitive(family="vectors", cost=5)
 def normalise_vector(vector: gpnas.Vector, norm: Literal["l1", "l2", "max"] = "l2") -> gpnas.Vector:
     """Scale so that the mean size, root mean square or largest size is 1."""
     code, size = {"l1": (cv2.NORM_L1, len(vector)), "l2": (cv2.NORM_L2, len(vector) ** 0.5), "max": (cv2.NORM_INF, 1)}[
@@ -29,7 +29,7 @@ def normalise_vector(vector: gpnas.Vector, norm: Literal["l1", "l2", "max"] = "l
     return vector * (size / (cv2.norm(vector, code) + _pixels.TINY))
 
 
-@gpnas.primitive(family="vectors", cost=100)
+@gpnas.primitive(family="vectors", cost=4)
 def signed_root(vector: gpnas.Vector) -> gpnas.Vector:
     """The square root of each value's size, with its sign, which evens out peaky histograms."""
     return np.copysign(np.sqrt(np.abs(vector)), vector)
@@ -44,7 +44,7 @@ def _scaled(vectors: np.ndarray, state: gpnas.State) -> np.ndarray:
     return np.minimum(np.maximum((vectors - state["mean"]) * state["gain"], -_LIMIT), _LIMIT)
 
 
-@gpnas.primitive(family="vectors", cost=100, weight=3, fit=_fit_scale)
+@gpnas.primitive(family="vectors", cost=8, weight=3, fit=_fit_scale)
 def standardise_vector(vector: gpnas.Vector, state: gpnas.State) -> gpnas.Vector:
     """Give each feature zero mean and unit variance over the training data."""
     return _scaled(vector, state)
@@ -56,7 +56,7 @@ def _fit_pca(vectors: np.ndarray, labels: np.ndarray, count: int, whiten: bool) 
     return {"mean": mean, "axes": axes / (scale + _pixels.TINY)}
 
 
-@gpnas.primitive(family="vectors", cost=100, weight=1.5, fit=_fit_pca)
+@gpnas.primitive(family="vectors", cost=4, weight=1.5, fit=_fit_pca)
 def pca(
     vector: gpnas.Vector, state: gpnas.State, count: Literal[4, 8, 16, 32, 64] = 16, whiten: bool = True
 ) -> gpnas.Vector:
@@ -74,7 +74,7 @@ def _fit_selection(vectors: np.ndarray, labels: np.ndarray, share: float, score:
     return {"kept": np.sort(np.argsort(-merit, kind="stable")[: math.ceil(share * len(merit))])}
 
 
-@gpnas.primitive(family="vectors", cost=100, fit=_fit_selection)
+@gpnas.primitive(family="vectors", cost=2, fit=_fit_selection)
 def select_features(
     vector: gpnas.Vector,
     state: gpnas.State,
@@ -98,7 +98,7 @@ def _fit_discriminants(vectors: np.ndarray, labels: np.ndarray, count: int, shri
     return {**state, "axes": (basis @ projection / max((rows @ projection).std(axis=0).max(), 1)).astype(np.float32)}
 
 
-@gpnas.primitive(family="vectors", cost=100, fit=_fit_discriminants)
+@gpnas.primitive(family="vectors", cost=11, fit=_fit_discriminants)
 def discriminants(
     vector: gpnas.Vector,
     state: gpnas.State,
@@ -119,7 +119,7 @@ def _fit_fourier_features(vectors: np.ndarray, labels: np.ndarray, count: int, w
     }
 
 
-@gpnas.primitive(family="vectors", cost=100, weight=0.5, fit=_fit_fourier_features)
+@gpnas.primitive(family="vectors", cost=14, weight=0.5, fit=_fit_fourier_features)
 def random_fourier_features(
     vector: gpnas.Vector,
     state: gpnas.State,

@@ -23,8 +23,10 @@ def _curve(kind: str, length: int, shape: float) -> np.ndarray:
         return 0.5 - 0.5 * np.tanh((1 / rise - 1 / (1 - rise)) / 2)
     from scipy import signal
 
-    shaped = {"tukey": shape, "kaiser": 10 * shape, "gaussian": length / (6 * shape)}
-    return signal.get_window((kind, shaped[kind]) if kind in shaped else kind, length, fftbins=False)
+    if not shape:
+        return signal.get_window(kind, length, fftbins=False)
+    parameter = {"tukey": shape, "kaiser": 10 * shape, "gaussian": length / (6 * shape)}[kind]
+    return signal.get_window((kind, parameter), length, fftbins=False)
 
 
 @lru_cache(16)
@@ -38,13 +40,13 @@ def _weights(size: tuple[int, ...], kind: str, axis: str, shape: float = 0.0) ->
     return _pixels.floats(weights).repeat(channels, axis=2)
 
 
-@gpnas.primitive(family="windows", cost=100)
+@gpnas.primitive(family="windows", cost=4)
 def cosine_window(image: gpnas.Image, axis: Axis = "x") -> gpnas.Image:
     """Multiply by sin(pi n / (N - 1)), which is 1 in the middle and 0 at the ends."""
     return image * _weights(image.shape, "cosine", axis)
 
 
-@gpnas.primitive(family="windows", cost=100, weight=0.5)
+@gpnas.primitive(family="windows", cost=4, weight=0.5)
 def fixed_window(
     image: gpnas.Image,
     kind: Literal[
@@ -65,7 +67,7 @@ def fixed_window(
     return image * _weights(image.shape, kind, axis)
 
 
-@gpnas.primitive(family="windows", cost=100)
+@gpnas.primitive(family="windows", cost=4)
 def tapered_window(
     image: gpnas.Image,
     kind: Literal["tukey", "planck", "kaiser", "gaussian"] = "tukey",
@@ -76,7 +78,7 @@ def tapered_window(
     return image * _weights(image.shape, kind, axis, taper)
 
 
-@gpnas.primitive(family="windows", cost=100)
+@gpnas.primitive(family="windows", cost=4)
 def disc_window(image: gpnas.Image, radius: Annotated[float, gpnas.Range(0.3, 1)] = 0.8) -> gpnas.Image:
     """Keep a soft-edged central disc."""
     return image * _weights(image.shape, "radial", "both", radius)
