@@ -112,6 +112,7 @@ def test_real_tiles_grow_more_alike(name, genes):
     paths = sorted((PCAM / "train" / "tumour").glob("*.jpg"))[:80]
     tiles = np.array([cv2.imread(str(path))[..., ::-1] for path in paths], np.float32) / 255
     results = np.array(list(map(normaliser(name, tiles[:40], **genes), tiles[40:])))
-    tissue = tiles[40:].mean(axis=3, keepdims=True) < 0.75
-    before, after = (batch.mean(axis=(1, 2), where=tissue).std(axis=0).mean() for batch in (tiles[40:], results))
+    # Each method is judged on the pixels that it measures.
+    measured = tiles[40:].mean(axis=3, keepdims=True) < 0.75 if genes.get("tissue_only") else True
+    before, after = (batch.mean(axis=(1, 2), where=measured).std(axis=0).mean() for batch in (tiles[40:], results))
     assert after < 0.7 * before
