@@ -1,8 +1,10 @@
 """Compare every stage of every backbone with timm's, on photographs.
 
-    python benchmarks/backbones_check.py TIMM_PYTHON [NAME...]
+    python benchmarks/backbones_check.py TIMM_PYTHON [--only NAME...]
+    python benchmarks/backbones_check.py --speed [--only NAME...]
 
 TIMM_PYTHON is an interpreter that has timm; it needs neither gpnas nor Keras. Exits with 1 on a disagreement.
+--speed times the frozen backbones instead, in processor time on one TensorFlow thread.
 """
 
 import argparse
@@ -10,7 +12,11 @@ import json
 import subprocess
 import sys
 import tempfile
+import time
+import timeit
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -59,18 +65,19 @@ def write_references(folder: Path) -> None:
             maps.clear()
 
 
-def feature_maps(name: str, path: Path, images: np.ndarray, trainable: bool) -> list[np.ndarray]:
+def build(name: str, shape: tuple[int, ...], trainable: bool) -> Any:
+    """A model with one output for each stage."""
     import keras
 
-    from gpnas.data.pretrained import open_weights
+    from gpnas.data.pretrained import locate, open_weights
     from gpnas.registry import built_in
 
-    backbone, weights = built_in()[name], open_weights(path)
-    tensors = [keras.Input(images.shape[1:])]
+    backbone = built_in()[name]
+    weights = open_weights(locate(backbone.pretrained, None))
+    tensors = [keras.Input(shape)]
     for stage in range(backbone.pretrained.stages):
         tensors.append(backbone.function(tensors[-1], stage, weights, trainable))
-    scaled = (images - np.float32(backbone.pretrained.mean)) / np.float32(backbone.pretrained.std)
-    return keras.Model(tensors[0], tensors[1:]).predict_on_batch(scaled)
+    return keras.Model(tensors[0], tensors[1:])
 
 
 def compare(timm_python: str, names: list[str], folder: Path) -> bool:
@@ -91,8 +98,9 @@ def compare(timm_python: str, names: list[str], folder: Path) -> bool:
         for index, images in enumerate(batches):
             with np.load(folder / f"{name}{index}.npz") as file:
                 expected = list(file.values())
+            scaled = (images - np.float32(sources[name].mean)) / np.float32(sources[name].std)
             for form in ("frozen", "trainable"):
-                found = feature_maps(name, paths[name], images, form == "trainable")
+                found = build(name, images.shape[1:], form == "trainable").predict_on_batch(scaled)
                 gaps = [
                     np.abs(ours - theirs).max() if ours.shape == theirs.shape else np.inf
                     for ours, theirs in zip(found, expected, strict=True)
@@ -103,17 +111,41 @@ def compare(timm_python: str, names: list[str], folder: Path) -> bool:
     return agreed
 
 
+def time_frozen(names: list[str], size: int = 128, batch: int = 32, runs: int = 5) -> None:
+    import keras
+    import tensorflow as tf
+
+    from gpnas.registry import built_in
+
+    tf.config.threading.set_intra_op_parallelism_threads(1)
+    tf.config.threading.set_inter_op_parallelism_threads(1)
+    images = tf.random.normal((batch, size, size, 3))
+    print(f"{'backbone':16} {'images/s':>9} {'macs':>14} {'activations':>12}")
+    for name in names:
+        model = build(name, (size, size, 3), False)
+        extract = partial(tf.function(keras.Model(model.input, model.outputs[-1])), images)
+        extract()
+        seconds = np.median(timeit.repeat(extract, timer=time.process_time, number=1, repeat=runs))
+        shape, macs, activations = (size, size, 3), 0, 0
+        for stage in range(len(model.outputs)):
+            footprint = built_in()[name].shape(shape, stage, False)
+            shape, macs, activations = footprint.shape, macs + footprint.macs, activations + footprint.activations
+        print(f"{name:16} {batch / seconds:9.1f} {macs:14,} {activations:12,}", flush=True)
+
+
 def main() -> None:
     if sys.argv[1:2] == ["--references"]:
         return write_references(Path(sys.argv[2]))
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("timm_python")
-    parser.add_argument("names", nargs="*", default=list(STAGE_ENDS))
+    task = parser.add_mutually_exclusive_group(required=True)
+    task.add_argument("timm_python", nargs="?")
+    task.add_argument("--speed", action="store_true")
+    parser.add_argument("--only", nargs="+", choices=list(STAGE_ENDS), default=list(STAGE_ENDS), metavar="NAME")
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(STAGE_ENDS):
-        parser.error(f"unknown backbones {sorted(unknown)}: choose from {', '.join(STAGE_ENDS)}")
+    if arguments.speed:
+        return time_frozen(arguments.only)
     with tempfile.TemporaryDirectory() as folder:
-        if not compare(arguments.timm_python, arguments.names, Path(folder)):
+        if not compare(arguments.timm_python, arguments.only, Path(folder)):
             sys.exit(f"some stages differ from timm's by more than {TOLERANCE:g}")
 
 

@@ -16,8 +16,9 @@ T = TypeVar("T")
 Pair = tuple[int, int]
 Activation = Literal["relu", "relu6", "silu", "hard_silu", "sigmoid", "hard_sigmoid"] | None
 
-# How many times each activation writes its output, on top of the convolution that it follows.
-ACTIVATION_WRITES = {None: 0, "relu": 0, "relu6": 0, "silu": 2, "hard_silu": 4, "sigmoid": 1, "hard_sigmoid": 3}
+# How many times an activation writes its output. Straight after a bias, oneDNN fuses most into the convolution.
+WRITES_AFTER_BIAS = {None: 0, "relu": 0, "relu6": 0, "hard_silu": 0, "silu": 1, "sigmoid": 1, "hard_sigmoid": 3}
+WRITES_AFTER_NORM = {None: 0, "relu": 1, "relu6": 1, "hard_silu": 4, "silu": 2}
 DEPTHWISE_WRITES = 3  # depthwise convolutions are slow for their multiply-adds
 
 
@@ -94,9 +95,8 @@ class Counter:
         normalised = self.trainable and conv.norm is not None
         self.parameters += kernel + filters * (2 if normalised else 1)
         self.macs += kernel * height * width
-        writes = (1 if conv.filters else DEPTHWISE_WRITES) + ACTIVATION_WRITES[conv.activation]
-        if normalised:
-            writes += 2 if conv.activation in ("relu", "relu6") else 1
+        writes = 1 if conv.filters else DEPTHWISE_WRITES
+        writes += 1 + WRITES_AFTER_NORM[conv.activation] if normalised else WRITES_AFTER_BIAS[conv.activation]
         return self._write((height, width, filters), writes)
 
     def max_pool(self, x: gpnas.Shape, size: int, padded: bool = False) -> gpnas.Shape:
