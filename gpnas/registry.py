@@ -34,6 +34,12 @@ class Gene:
     def numeric(self) -> bool:
         return self.kind in (int, float)
 
+    @property
+    def typical(self) -> Any:
+        if self.default is not None:
+            return self.default
+        return self.clamp((self.bounds.low + self.bounds.high) / 2) if self.bounds else self.choices[0]
+
     def draw(self) -> Any:
         if self.bounds is None:
             return random.choice(self.choices)

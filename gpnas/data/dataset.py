@@ -19,13 +19,16 @@ from gpnas.files import write_text
 from gpnas.spec.section import Section
 
 
-
 class DataSettings(Section):
-    path: str | None = Field(None, description="Class folders, IDX files, an .npz file, or a data set's name.")
-    validation: float = Field(0.15, gt=0, lt=0.5, description="Share held out for validation, if the data has none.")
-    max_validation: int = Field(2000, ge=1, description="Caps that share, in images: each finalist scores them all.")
-    test: float = Field(0.15, gt=0, lt=0.5, description="Share held out for the test, if the data has none.")
-    max_side: int = Field(224, ge=8, description="Caps the longer side of the working size, in pixels.")
+    path: str | None = Field(default=None, description="Class folders, IDX files, an .npz file, or a data set's name.")
+    validation: float = Field(
+        default=0.15, gt=0, lt=0.5, description="Share held out for validation, if the data has none."
+    )
+    max_validation: int = Field(
+        default=2000, ge=1, description="Caps that share, in images: each finalist scores them all."
+    )
+    test: float = Field(default=0.15, gt=0, lt=0.5, description="Share held out for the test, if the data has none.")
+    max_side: int = Field(default=224, ge=8, description="Caps the longer side of the working size, in pixels.")
 
 
 @dataclass(frozen=True)
@@ -47,8 +50,8 @@ class Dataset:
     def images(self, split: str, start: int, stop: int) -> np.ndarray:
         return np.asarray(self._pixels[self._index[split][start:stop]])
 
-    def labels(self, split: str) -> np.ndarray:
-        return self._index["labels"][self._index[split]]
+    def labels(self, split: str, start: int = 0, stop: int | None = None) -> np.ndarray:
+        return self._index["labels"][self._index[split][start:stop]]
 
     @cached_property
     def _pixels(self) -> np.ndarray:

@@ -134,7 +134,9 @@ class ImageFormat:
     def _range_of(self, stack: np.ndarray, from_files: bool) -> tuple[float, float]:
         if stack.dtype != np.float32:
             counts = self.value_range and self.value_range[0] >= 0 and self.value_range[1] > 1
-            return self.value_range if self.value_range and counts and not from_files else (0, np.iinfo(stack.dtype).max)
+            return (
+                self.value_range if self.value_range and counts and not from_files else (0, np.iinfo(stack.dtype).max)
+            )
         if self.value_range:
             return self.value_range
         if stack.min() < 0 or stack.max() > 255:

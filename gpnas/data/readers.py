@@ -114,7 +114,10 @@ def _read_npz(path: Path) -> Splits:
             for name in names:
                 words = name.lower().split("_")
                 role = {"x": "images", "y": "labels", "images": "images", "labels": "labels"}
-                roles, splits = [role[w] for w in words if w in role], [SPLIT_NAMES.get(w) for w in words if w not in role]
+                roles, splits = (
+                    [role[w] for w in words if w in role],
+                    [SPLIT_NAMES.get(w) for w in words if w not in role],
+                )
                 if len(roles) == 1 and len(splits) <= 1 and all(splits):
                     found.setdefault(str(splits[0]) if splits else "train", {})[roles[0]] = archive[name]
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:

@@ -9,8 +9,9 @@ from gpnas.types import Footprint, Shape
 PER_MAC = 0.05e-9
 PER_ACTIVATION = 1.5e-9
 PER_UPDATED_WEIGHT = 12e-9
-PER_STEP = 1.5e-3
+PER_STEP = 2e-3
 TRAINING_PASSES = 3  # forward, and backward for inputs and for weights
+TUNING_PENALTY = 1.5  # a backbone's many small layers are slower backwards than their size suggests
 SETUP, SETUP_PER_LAYER, SETUP_PER_STAGE = 0.5, 0.08, 0.4
 
 
@@ -31,6 +32,11 @@ class Cost:
 
 def layer_seconds(footprint: Footprint) -> float:
     return PER_MAC * footprint.macs + PER_ACTIVATION * (footprint.activations or prod(footprint.shape))
+
+
+def muon_seconds(footprint: Footprint) -> float:
+    """Orthogonalising a convolution's update takes about seven products with its Gram matrix."""
+    return PER_MAC * 7 * footprint.parameters * footprint.shape[-1] * (len(footprint.shape) == 3)
 
 
 def step_seconds(primitive: Primitive, shape: Shape) -> float:

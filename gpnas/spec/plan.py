@@ -69,21 +69,23 @@ class Planner:
         step_shapes, prepare = self._plan_steps(candidate)
         shapes = [step_shapes[step] for step in candidate.inputs]
         frozen: list[int] = []
-        parameters = macs = trainable = 0
-        forward, setup = 0.0, cost.SETUP
+        parameters = macs = 0
+        forward, step, setup = 0.0, cost.PER_STEP, cost.SETUP
         for number, layer in candidate.numbered_layers():
             footprint = self._footprint(layer, tuple(shapes[value] for value in layer.inputs))
             shapes.append(_checked(layer.op, footprint.shape))
             parameters, macs = parameters + footprint.parameters, macs + footprint.macs
-            setup += cost.SETUP_PER_STAGE if self.catalogue[layer.op].pretrained else cost.SETUP_PER_LAYER
+            pretrained = self.catalogue[layer.op].pretrained
+            setup += cost.SETUP_PER_STAGE if pretrained else cost.SETUP_PER_LAYER
             if self._is_frozen(layer, shapes, len(candidate.inputs), frozen):
                 frozen.append(number)
                 prepare += cost.layer_seconds(footprint)
-            else:
-                forward += cost.layer_seconds(footprint)
-                trainable += footprint.parameters
+                continue
+            forward += cost.layer_seconds(footprint) * (cost.TUNING_PENALTY if pretrained else 1)
+            step += cost.PER_UPDATED_WEIGHT * footprint.parameters
+            step += cost.muon_seconds(footprint) if candidate.recipe.optimizer == "muon" and not pretrained else 0
         head = Footprint((self.classes,), (prod(shapes[-1]) + 1) * self.classes, prod(shapes[-1]) * self.classes)
-        step = cost.PER_STEP + cost.PER_UPDATED_WEIGHT * (trainable + head.parameters)
+        step += cost.PER_UPDATED_WEIGHT * head.parameters
         plan = Plan(
             candidate, digest(candidate), step_shapes[IMAGE], tuple(shapes), tuple(frozen), self.classes,
             parameters + head.parameters, macs + head.macs, cost.Cost(prepare, 0.0, step, setup),

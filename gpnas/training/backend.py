@@ -12,6 +12,8 @@ Function = Callable[..., Any]
 
 if NAME == "tensorflow":
     import tensorflow as tf
+
+    tf.get_logger().setLevel("ERROR")  # it mistakes one trace for each of many models for retracing
 elif NAME == "jax":
     import jax
 else:
@@ -27,7 +29,9 @@ def has_gpu() -> bool:
 
 def is_out_of_memory(error: BaseException) -> bool:
     names = ("MemoryError", "ResourceExhaustedError", "OutOfMemoryError")
-    return type(error).__name__ in names or any(text in str(error) for text in ("RESOURCE_EXHAUSTED", "allocate memory"))
+    return type(error).__name__ in names or any(
+        text in str(error) for text in ("RESOURCE_EXHAUSTED", "allocate memory")
+    )
 
 
 def compiled(function: Function) -> Function:
@@ -39,7 +43,11 @@ def compiled(function: Function) -> Function:
 
 def arguments(arrays: Any) -> Any:
     """NumPy arrays, nested or not, in the form that a compiled function takes."""
-    return keras.tree.map_structure(lambda array: ops.convert_to_tensor(array.copy()), arrays) if NAME == "torch" else arrays
+    return (
+        keras.tree.map_structure(lambda array: ops.convert_to_tensor(array.copy()), arrays)
+        if NAME == "torch"
+        else arrays
+    )
 
 
 def values_of(model: keras.Model) -> list[list[Any]]:

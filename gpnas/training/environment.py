@@ -13,6 +13,8 @@ GPU_INSTALL = {"tensorflow": "'tensorflow[and-cuda]'", "jax": "'jax[cuda12]'", "
 DEFAULTS = {
     "TF_CPP_MIN_LOG_LEVEL": "3",
     "TF_ENABLE_ONEDNN_OPTS": "1",  # off by default on AMD processors, where it doubles the speed of convolutions
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),  # with the next: reuse each step's buffers, not fresh pages
+    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
     "TF_FORCE_GPU_ALLOW_GROWTH": "true",
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
 }

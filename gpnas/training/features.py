@@ -59,7 +59,7 @@ class Features:
 
     def labels(self, split: str, chunk: int) -> np.ndarray:
         start = chunk % self._per_view(split) * CHUNK
-        return self.store.data.labels(split)[start : start + CHUNK]
+        return self.store.data.labels(split, start, start + CHUNK)
 
     def read(self, split: str, chunk: int) -> list[np.ndarray]:
         """One array for each of `plan.feeds`."""

@@ -15,14 +15,20 @@ Scores = dict[str, float]
 
 
 class TrainingSettings(Section):
-    epochs: int | None = Field(None, ge=1, description="Train each candidate this long, once, in place of rungs.")
-    patience: int | None = Field(
-        None, ge=1, description="Stop after this many epochs without a lower validation loss, or at chance accuracy."
+    epochs: int | None = Field(
+        default=None, ge=1, description="Train each candidate this long, once, in place of rungs."
     )
-    min_delta: float = Field(0.001, ge=0, description="The least fall in validation loss that counts.")
-    schedule: Literal["triangle", "constant"] = Field("triangle", description="Of the learning rate.")
-    label_smoothing: float = Field(0.1, ge=0, lt=1, description="Share of each label spread over all classes.")
-    weight_decay: float = Field(0.05, ge=0, description="Decoupled decay of kernels, beside a layer's own L2 gene.")
+    patience: int | None = Field(
+        default=None,
+        ge=1,
+        description="Stop after this many epochs without a lower validation loss, or at chance accuracy.",
+    )
+    min_delta: float = Field(default=0.001, ge=0, description="The least fall in validation loss that counts.")
+    schedule: Literal["triangle", "constant"] = Field(default="triangle", description="Of the learning rate.")
+    label_smoothing: float = Field(default=0.1, ge=0, lt=1, description="Share of each label spread over all classes.")
+    weight_decay: float = Field(
+        default=0.05, ge=0, description="Decoupled decay of kernels, beside a layer's own L2 gene."
+    )
 
 
 @dataclass(frozen=True)
@@ -64,8 +70,9 @@ class TrainJob:
 @dataclass(frozen=True)
 class Trained:
     validation: Scores
+    images: int
     samples: int
-    seconds: dict[str, float]  # by phase: build, prepare, train, score
+    seconds: dict[str, float]  # by phase (build, prepare, train, score), and per_image to prepare one
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from gpnas.training.optimizers import FlatOptimizer, flatten, unflatten
 
 MIN_LANE = 16  # images; BatchNorm needs about this many
 STATISTICS_MOMENTUM = 0.9
+FLOAT16_LOSS_SCALE = 256.0
 
 
 class Learner:
@@ -36,17 +37,28 @@ class Learner:
             if isinstance(layer, keras.layers.BatchNormalization):
                 layer.momentum = 0.0  # averaged in `_update` instead, where early steps can count for more
                 backend.fuse_batch_norm(layer)
-        pretrained = {id(weight) for layer in model.layers if id(layer) in pretrained_layers for weight in layer.weights}
+        pretrained = {
+            id(weight) for layer in model.layers if id(layer) in pretrained_layers for weight in layer.weights
+        }
         self.optimizer = FlatOptimizer(model.trainable_variables, pretrained, recipe, settings.weight_decay)
         self.statistic_variables = model.non_trainable_weights
         known = set(map(id, self.statistic_variables))
         self.seed_variables = [variable for variable in model.non_trainable_variables if id(variable) not in known]
         self.weights, self.statistics = _joined(model.trainable_variables), _joined(self.statistic_variables)
         self.steps = 0
+        self.loss_scale = FLOAT16_LOSS_SCALE if model.compute_dtype == "float16" else 1.0
         self._gradient = backend.compiled(backend.with_gradient(self._loss))
         self._apply = backend.compiled(self._update)
 
-    def step(self, data: list[Any], labels: Any, lanes: list[np.ndarray], augmenter: Augmenter, rate: float, threads: Executor) -> Any:
+    def step(
+        self,
+        data: list[Any],
+        labels: Any,
+        lanes: list[np.ndarray],
+        augmenter: Augmenter,
+        rate: float,
+        threads: Executor,
+    ) -> Any:
         """Train on one batch, given as rows of `data` for each lane. Returns its loss and accuracy, on the device."""
         draws = [[rows.astype(np.int32), augmenter.draw(rows), self._draw_seeds()] for rows in lanes]
 
@@ -63,7 +75,10 @@ class Learner:
         return metrics
 
     def store(self) -> None:
-        for variables, vector in ((self.model.trainable_variables, self.weights), (self.statistic_variables, self.statistics)):
+        for variables, vector in (
+            (self.model.trainable_variables, self.weights),
+            (self.statistic_variables, self.statistics),
+        ):
             values, start = ops.convert_to_numpy(vector), 0
             for variable in variables:
                 stop = start + int(np.prod(variable.shape))
@@ -73,7 +88,9 @@ class Learner:
     def _draw_seeds(self) -> list[np.ndarray]:
         return [self.rng.integers(1 << 30, size=seed.shape).astype(seed.dtype) for seed in self.seed_variables]
 
-    def _loss(self, weights: Any, statistics: Any, data: list[Any], labels: Any, rows: Any, moves: list[Any], seeds: list[Any]) -> Any:
+    def _loss(
+        self, weights: Any, statistics: Any, data: list[Any], labels: Any, rows: Any, moves: list[Any], seeds: list[Any]
+    ) -> Any:
         inputs = [gather(values, *own) for values, own in zip(data, moves, strict=True)]
         held = [*unflatten(statistics, [variable.shape for variable in self.statistic_variables]), *seeds]
         given = dict(zip(map(id, [*self.statistic_variables, *self.seed_variables]), held, strict=True))
@@ -92,10 +109,14 @@ class Learner:
         accuracy = ops.mean(ops.cast(ops.equal(ops.argmax(logits, axis=-1), truth), "float32"))
         updated = dict(zip(order, after, strict=True))
         statistics = flatten([ops.cast(updated[id(variable)], "float32") for variable in self.statistic_variables])
-        return loss, (statistics, ops.stack([loss, accuracy]))
+        return loss * self.loss_scale, (statistics, ops.stack([loss, accuracy]))
 
     def _update(self, state: list[Any], weights: Any, statistics: Any, results: list[Any], schedule: Any) -> Any:
-        gradient, (seen, metrics) = keras.tree.map_structure(lambda *parts: sum(parts[1:], parts[0]) / len(parts), *results)
+        gradient, (seen, metrics) = keras.tree.map_structure(
+            lambda *parts: sum(parts[1:], parts[0]) / len(parts), *results
+        )
+        if self.loss_scale != 1:  # an overflow spoils one step, not the training
+            gradient = ops.where(ops.all(ops.isfinite(gradient)), gradient / self.loss_scale, 0.0)
         state, weights = self.optimizer.update(state, weights, gradient, schedule[0])
         return state, weights, statistics + (1 - schedule[1]) * (seen - statistics), metrics
 
@@ -103,5 +124,3 @@ class Learner:
 def _joined(variables: list[keras.Variable]) -> Any:
     parts = [ops.convert_to_numpy(variable).astype(np.float32).ravel() for variable in variables]
     return ops.convert_to_tensor(np.concatenate([np.zeros(0, np.float32), *parts]))
-
-

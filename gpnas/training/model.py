@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from gpnas import plugins
 from gpnas.data import readers
 from gpnas.data.images import ImageFormat, Images, are_files, list_inputs, read_blocks
 from gpnas.data.pipeline import preprocess
 from gpnas.errors import UserError
 from gpnas.files import FORMAT, read_versioned
-from gpnas.registry import Catalogue
-from gpnas.spec.candidate import Candidate, Step
+from gpnas.registry import Catalogue, built_in
+from gpnas.spec.candidate import Candidate, Layer, Step
 from gpnas.spec.plan import CHUNK
 from gpnas.training.environment import start_keras
 from gpnas.training.metrics import score
@@ -32,9 +33,12 @@ class Model:
     catalogue: Catalogue
 
     @classmethod
-    def open(cls, folder: Path, catalogue: Catalogue, custom_classes: Mapping[str, type]) -> "Model":
+    def open(cls, folder: Path, plugin_folder: Path, trust: bool) -> "Model":
         saved = read_versioned(folder / "pipeline.json")
         candidate = Candidate.from_json(saved["candidate"])
+        parts: list[Step | Layer] = [*candidate.steps, *candidate.layers]
+        needs_plugins = any(part.op not in built_in() for part in parts)
+        sources = plugins.read(plugin_folder, trust) if needs_plugins else ()
         states: dict[Step, dict[str, np.ndarray]] = {}
         with np.load(folder / "state.npz") as archive:
             for key, value in archive.items():
@@ -43,17 +47,32 @@ class Model:
         start_keras()
         import keras
 
-        network = keras.saving.load_model(folder / "model.keras", dict(custom_classes), compile=False, safe_mode=True)
-        return cls(network, candidate, tuple(saved["classes"]), ImageFormat.from_json(saved["image"]), states, catalogue)
+        catalogue = plugins.load(sources)
+        network = keras.saving.load_model(
+            folder / "model.keras", plugins.classes(sources), compile=False, safe_mode=True
+        )
+        return cls(
+            network, candidate, tuple(saved["classes"]), ImageFormat.from_json(saved["image"]), states, catalogue
+        )
 
-    def save(self, folder: Path) -> None:
+    def save(self, destination: Path) -> None:
+        """The folder appears whole or not at all."""
+        folder = destination.with_name(f".{destination.name}")
         folder.mkdir(parents=True, exist_ok=True)
         self.network.save(folder / "model.keras")
         steps = self.candidate.steps
-        arrays = {f"{steps.index(step)}.{name}": value for step, state in self.states.items() for name, value in state.items()}
+        arrays = {
+            f"{steps.index(step)}.{name}": value for step, state in self.states.items() for name, value in state.items()
+        }
         np.savez(folder / "state.npz", **arrays)  # type: ignore[arg-type]
-        saved = {"format": FORMAT, "classes": self.classes, "image": asdict(self.image_format), "candidate": asdict(self.candidate)}
+        saved = {
+            "format": FORMAT,
+            "classes": self.classes,
+            "image": asdict(self.image_format),
+            "candidate": asdict(self.candidate),
+        }
         (folder / "pipeline.json").write_text(json.dumps(saved, indent=1), encoding="utf-8")
+        folder.rename(destination)
 
     def predict(self, images: Any) -> np.ndarray:
         """Class names for a stack of images, a list of images or paths, or one file or folder."""

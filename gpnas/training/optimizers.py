@@ -26,7 +26,7 @@ OPTIMIZERS: dict[str, tuple[str, dict[str, Any]]] = {
     "nadam": ("Nadam", ADAM),
     "ftrl": ("Ftrl", {"learning_rate": 0.02, "initial_accumulator_value": 1e-4}),
 }
-MUON_RATE, MUON_MOMENTUM, MUON_MAX_SIDE = 0.1, 0.8, 256
+MUON_RATE, MUON_MOMENTUM, MUON_MAX_SIDE = 0.05, 0.8, 256
 PRETRAINED_RATE = 0.15
 VECTOR_RATE = 4.0  # biases and BatchNorm scales have far to go in a short training
 MAX_GRADIENT_NORM = 10.0
@@ -44,7 +44,7 @@ def unflatten(vector: Any, shapes: Sequence[Shape]) -> list[Any]:
 
 
 class FlatOptimizer:
-    """A Keras optimizer with a learning rate and decay for each weight. `muon` is Adam, with Muon on hidden kernels."""
+    """A Keras optimizer with a learning rate and decay for each weight. `muon` is Adam, with Muon on convolutions."""
 
     def __init__(self, variables: Sequence[keras.Variable], pretrained: set[int], recipe: Recipe, decay: float) -> None:
         self.shapes = [tuple(variable.shape) for variable in variables]
@@ -53,7 +53,10 @@ class FlatOptimizer:
         fresh = [index for index in hidden if id(variables[index]) not in pretrained]
         self.muon = [index for index in fresh if recipe.optimizer == "muon" and _suits_muon(self.shapes[index])]
         rates = [PRETRAINED_RATE if id(variable) in pretrained else _rate(variable.shape) for variable in variables]
-        decays = [decay * ADAM["learning_rate"] * rate * (len(shape) > 1) for rate, shape in zip(rates, self.shapes, strict=True)]
+        decays = [
+            decay * ADAM["learning_rate"] * rate * (len(shape) > 1)
+            for rate, shape in zip(rates, self.shapes, strict=True)
+        ]
         for index in self.muon:
             rates[index], decays[index] = MUON_RATE, decay * MUON_RATE
         name, options = OPTIMIZERS[recipe.optimizer]
@@ -79,7 +82,8 @@ def _rate(shape: Shape) -> float:
 
 
 def _suits_muon(shape: Shape) -> bool:
-    return len(shape) > 1 and 4 <= min(prod(shape[:-1]), shape[-1]) <= MUON_MAX_SIDE
+    """On a dense layer, orthogonalising would take several times as long as the step itself."""
+    return len(shape) == 4 and 4 <= min(prod(shape[:-1]), shape[-1]) <= MUON_MAX_SIDE
 
 
 def _orthogonal(kernel: Any) -> Any:

@@ -43,6 +43,7 @@ class Trainer:
         self.forward = Forward(model, batch_for(shapes))
         self.augmenter = Augmenter("none" if self.plan.frozen else self.recipe.augmentation, shapes, rng)
         self.chunks: list[int] = []
+        self.seconds_per_image = 0.0
 
     def prepare(self, deadline: float) -> None:
         """Fill the cache. Under a deadline, take as many training images as leave time to learn from them."""
@@ -51,17 +52,24 @@ class Trainer:
             return
         for _ in self._read("validation", list(self.features.chunks("validation", self.effort.validation))):
             pass
+        marks = [monotonic()]
         cost, effort = self.plan.cost, self.effort
         share = 1 / (1 + effort.samples * cost.per_sample(self.recipe.batch_size) / (effort.images * cost.prepare))
         stop = monotonic() + max(share, 0.4) * (deadline - monotonic())
         for chunk, _ in enumerate(self._read("train", list(self.features.chunks("train", effort.images)))):
             self.chunks.append(chunk)
-            if monotonic() > stop:
+            marks.append(monotonic())
+            if marks[-1] > stop:
                 break
+        self.seconds_per_image = float(np.median(np.diff(marks))) / CHUNK
+
+    @property
+    def images(self) -> int:
+        return sum(len(self.features.labels("train", chunk)) for chunk in self.chunks)
 
     def train(self, deadline: float) -> int:
         """Returns the number of samples shown. The schedule ends with the effort's samples, or at the deadline."""
-        images = sum(len(self.features.labels("train", chunk)) for chunk in self.chunks)
+        images = self.images
         batch = min(self.recipe.batch_size, images)
         lanes = 1 if backend.has_gpu() else max(1, min(self.effort.cores, batch // MIN_LANE))
         batch -= batch % lanes
@@ -91,7 +99,9 @@ class Trainer:
     def predict(self) -> tuple[np.ndarray, np.ndarray]:
         """Labels and probabilities for the effort's validation images."""
         chunks = self.features.chunks("validation", self.effort.validation)
-        logits = np.concatenate(list(self.threads.map(lambda c: self.forward(self.features.read("validation", c)), chunks)))
+        logits = np.concatenate(
+            list(self.threads.map(lambda c: self.forward(self.features.read("validation", c)), chunks))
+        )
         if not np.isfinite(logits).all():
             raise TrialFailed("the model's outputs are not finite")
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
@@ -108,12 +118,16 @@ class Trainer:
 
     def _read(self, split: str, chunks: list[int]) -> Iterator[list[np.ndarray]]:
         for start in range(0, len(chunks), self.effort.cores):
-            yield from self.threads.map(lambda c: self.features.read(split, c), chunks[start : start + self.effort.cores])
+            yield from self.threads.map(
+                lambda c: self.features.read(split, c), chunks[start : start + self.effort.cores]
+            )
 
     def _batches(self, batch: int) -> Iterator[tuple[list[Any], Any, np.ndarray]]:
         """Endless shuffled batches. Data that fits in one window goes to the device once; more goes by turns."""
         chunk_bytes = CHUNK * sum(prod(values.shape[1:]) * values.itemsize for values in self.features.read("train", 0))
-        capacity = max(ceil(batch / CHUNK) + 8, (GPU_WINDOW_BYTES if backend.has_gpu() else CPU_WINDOW_BYTES) // chunk_bytes)
+        capacity = max(
+            ceil(batch / CHUNK) + 8, (GPU_WINDOW_BYTES if backend.has_gpu() else CPU_WINDOW_BYTES) // chunk_bytes
+        )
         windows = ceil(len(self.chunks) / capacity)
         size = ceil(len(self.chunks) / windows)
         loaded = None

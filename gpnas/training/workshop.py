@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from math import inf, isfinite
 from statistics import median
 from threading import Event
@@ -31,9 +32,9 @@ from gpnas.types import Footprint, Outcome, Shape
 
 
 class Workshop:
-    def __init__(self, place: Workplace, stop: Event, mixed_precision: bool) -> None:
+    def __init__(self, place: Workplace, stop: Event, precision: str) -> None:
         self.place, self.stop = place, stop
-        self.policy = "mixed_bfloat16" if mixed_precision else "float32"
+        self.policy = precision if backend.has_gpu() else "float32"
         self.data = Dataset.open(place.data)
         self.catalogue = plugins.load(place.plugins)
         self.builder = Builder(self.catalogue, place.weights)
@@ -67,15 +68,19 @@ class Workshop:
 
     def ship(self, job: ShipJob) -> dict[str, Scores]:
         model = self._model(job.plan, self._read_weights(job.checkpoint))
-        model.save(job.folder)
+        if not job.folder.exists():
+            model.save(job.folder)
         scores = {}
+
+        def answer(split: str, start: int) -> np.ndarray:
+            if self.stop.is_set():
+                raise Interrupted
+            return model.probabilities(self.data.images(split, start, start + CHUNK))
+
         with ThreadPoolExecutor(job.cores) as threads:
             for split in job.splits:
-                stacks = range(0, self.data.sizes[split], CHUNK)
-                answers = threads.map(lambda at, of=split: model.probabilities(self.data.images(of, at, at + CHUNK)), stacks)
+                answers = threads.map(partial(answer, split), range(0, self.data.sizes[split], CHUNK))
                 scores[split] = self._score(job.plan, self.data.labels(split), np.concatenate(list(answers)))
-        if "latency" in self.place.measures:
-            scores["validation"]["latency"] = self._latency(model)
         return scores
 
     def _train(self, job: TrainJob) -> Trained:
@@ -106,10 +111,11 @@ class Workshop:
         weights = network.get_weights()
         if "latency" in self.place.measures:
             scores["latency"] = self._latency(self._model(job.plan, weights))
-        with atomic(self.place.checkpoints / f"{job.checkpoint}.npz") as partial:
-            np.savez(partial, *weights)
+        with atomic(self.place.checkpoints / f"{job.checkpoint}.npz") as unfinished:
+            np.savez(unfinished, *weights)
         phases = zip(("build", "prepare", "train", "score"), np.diff([*marks, monotonic()]).tolist(), strict=True)
-        return Trained(scores, samples, {phase: round(seconds, 3) for phase, seconds in phases})
+        seconds = {phase: round(seconds, 3) for phase, seconds in phases}
+        return Trained(scores, trainer.images, samples, {**seconds, "per_image": round(trainer.seconds_per_image, 6)})
 
     def _read_weights(self, checkpoint: str) -> list[np.ndarray]:
         with np.load(self.place.checkpoints / f"{checkpoint}.npz") as archive:

@@ -1,0 +1,3 @@
+from gpnas.cli import main
+
+raise SystemExit(main())

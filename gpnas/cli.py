@@ -1,0 +1,73 @@
+"""The `gpnas` command. It imports the rest only when a command runs, so that `--help` is instant."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from time import monotonic
+
+from gpnas.errors import UserError
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("gpnas", description="Labelled images in, a Pareto front of trained models out.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+
+    run = command("run", "search for models")
+    run.add_argument("config", nargs="?", help="a YAML file, or the name of a bundled one")
+    train = command("train", "train one tree")
+    train.add_argument("expression", help="learner(...), as `gpnas show` prints it")
+    resume = command("resume", "go on with a run, or give it a larger total budget")
+    show = command("show", "print a run's front")
+    predict = command("predict", "label images, as CSV")
+    evaluate = command("evaluate", "score a model on labelled data: its test split if it has one, or else all of it")
+    primitives = command("primitives", "list what the search can use")
+
+    for one in (resume, show):
+        one.add_argument("directory", metavar="DIR")
+    for one in (predict, evaluate):
+        one.add_argument("model", metavar="MODEL", help="a run directory")
+        one.add_argument("--pick", metavar="ID", help="a model on the front (default: the best)")
+    predict.add_argument("paths", metavar="PATH", nargs="+", help="image files or folders")
+    evaluate.add_argument("data", metavar="DATA")
+    for one in (run, train, resume):
+        one.add_argument("--data", metavar="PATH", help="class folders, IDX files, an .npz file, or a data set's name")
+        one.add_argument("--time", metavar="T", help="budget for the whole command, such as 90s, 5m or 1h")
+    for one in (run, resume):
+        one.add_argument("--trials", type=int, metavar="N", help="candidates to search; alone, the run is repeatable")
+    run.add_argument("--method", help="gp (the default) or random")
+    for one in (run, train):
+        one.add_argument("--seed", type=int, metavar="N")
+        one.add_argument("--workers", type=int, metavar="N")
+        one.add_argument("--out", metavar="DIR", help="the run directory (default: a new one under runs/)")
+    for one in (run, train, primitives):
+        one.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="any setting; VALUE is YAML")
+    for one in (resume, predict, evaluate):
+        one.add_argument("--trust", action="store_true", help="run the plug-in code stored with someone else's run")
+    for one in (show, evaluate, primitives):
+        one.add_argument("--json", action="store_true")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    started = monotonic()
+    arguments = build_parser().parse_args(argv, argparse.Namespace(started=started))
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
+    try:
+        from gpnas import commands
+
+        getattr(commands, arguments.command)(arguments)
+        sys.stdout.flush()
+    except UserError as error:
+        print(f"gpnas: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as in `gpnas predict ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0

@@ -1,0 +1,140 @@
+"""What each command does and prints. Each imports only what it needs."""
+
+import csv
+import json
+import shlex
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from gpnas.run.directory import Result, RunDirectory
+
+OPTIONS = ("data", "method", "time", "trials", "seed", "workers", "out")
+
+
+def run(arguments: Namespace) -> None:
+    _search(arguments, arguments.config, {})
+
+
+def train(arguments: Namespace) -> None:
+    from gpnas.api import single_tree
+
+    _search(arguments, None, single_tree(arguments.expression))
+
+
+def resume(arguments: Namespace) -> None:
+    from gpnas import api
+
+    options = {name: getattr(arguments, name) for name in ("time", "trials", "data", "trust", "started")}
+    try:
+        _print_result(api.resume(arguments.directory, **options))
+    except KeyboardInterrupt:
+        _print_state(RunDirectory(arguments.directory))
+        raise
+
+
+def show(arguments: Namespace) -> None:
+    if arguments.json:
+        print(json.dumps(Result.read(arguments.directory).to_json(), indent=1))
+    else:
+        _print_state(RunDirectory.existing(arguments.directory))
+
+
+def predict(arguments: Namespace) -> None:
+    from gpnas.data.images import list_inputs
+
+    result, paths = Result.read(arguments.model), list_inputs(arguments.paths)
+    model = result.load(arguments.pick, arguments.trust)
+    answers = model.predict_proba(paths)
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(["path", "label", "confidence"])
+    for path, row in zip(paths, answers, strict=True):
+        writer.writerow([_as_text(path), _as_text(model.classes[row.argmax()]), f"{row.max():.4f}"])
+
+
+def evaluate(arguments: Namespace) -> None:
+    scores = Result.read(arguments.model).load(arguments.pick, arguments.trust).evaluate(arguments.data)
+    lines = (f"{name:18} {value:.{0 if name == 'images' else 4}f}" for name, value in scores.items())
+    print(json.dumps(scores) if arguments.json else "\n".join(lines))
+
+
+def primitives(arguments: Namespace) -> None:
+    from gpnas import config, plugins
+
+    catalogue = plugins.load(plugins.gather(config.load(None, _overrides(arguments)).plugins))
+    rows = [
+        {
+            "name": entry.name,
+            "kind": entry.kind,
+            "family": entry.family,
+            "summary": entry.summary,
+            "genes": {gene.name: gene.describe() for gene in entry.genes},
+        }
+        for entry in sorted(catalogue.values(), key=lambda entry: (entry.kind, entry.family))
+    ]
+    lines = ("{name:26} {kind:14} {family:15} {summary}".format(**row) for row in rows)
+    print(json.dumps(rows, indent=1) if arguments.json else "\n".join(lines))
+
+
+def _overrides(arguments: Namespace) -> dict[str, Any]:
+    from gpnas.config import parse_assignment
+
+    flags = {name: value for name in OPTIONS if (value := getattr(arguments, name, None)) is not None}
+    return {**dict(map(parse_assignment, arguments.set)), **flags}
+
+
+def _search(arguments: Namespace, config: str | None, fixed: dict[str, Any]) -> None:
+    from gpnas.api import new_session
+
+    session = None
+    try:
+        with new_session(None, config, True, {**_overrides(arguments), **fixed}, arguments.started) as session:
+            result = session.search()
+    except KeyboardInterrupt:
+        if session:
+            _print_state(session.run)
+        raise
+    _print_result(result)
+
+
+def _as_text(cell: Any) -> Any:
+    """A spreadsheet would run a cell that starts like a formula; after an apostrophe it stays text."""
+    return (
+        f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@")) and not _is_number(cell) else cell
+    )
+
+
+def _is_number(text: str) -> bool:
+    return text[1:].replace(".", "", 1).isdecimal() and text[0] in "+-"
+
+
+def _print_state(run: RunDirectory) -> None:
+    if run.result.exists():
+        _print_result(Result.read(run.path))
+        return
+    trainings = run.journal.read_bytes().count(b"\n") if run.journal.exists() else 0
+    print(f"{run.path}: {trainings} trainings so far and no models yet. If it has stopped: {_resume_command(run.path)}")
+
+
+def _resume_command(path: Path) -> str:
+    return f"gpnas resume {shlex.quote(str(path))}"
+
+
+def _print_result(result: Result) -> None:
+    print(
+        f"{result.directory}: {result.method}, {result.trials} trials ({result.failed} failed)"
+        f" in {result.generations} generations, {result.seconds:.0f} s\n"
+    )
+    print(f"  {'id':12}  {'origin':7}  {'parameters':>10}  {'MACs':>13}  {'validation':>10}  {'test':>6}")
+    for member in result.front:
+        test = f"{member.test['accuracy']:.1%}" if member.test else "-"
+        print(
+            f"{'*' if member is result.best else ' '} {member.id}  {member.origin:7}  {member.parameters:>10,}"
+            f"  {member.macs:>13,}  {member.validation['accuracy']:>10.1%}  {test:>6}"
+        )
+    print()
+    for member in result.front:
+        print(f"{member.id}: {member.expression}")
+    if result.interrupted:
+        print(f"\nInterrupted. These models can be used; to finish and test them: {_resume_command(result.directory)}")

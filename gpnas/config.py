@@ -1,0 +1,119 @@
+"""From YAML files, `--set` and keywords to validated settings."""
+
+import io
+import os
+from collections.abc import Callable, Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from ruamel.yaml import YAML, YAMLError
+
+from gpnas.data.readers import NAMED_DATASETS
+from gpnas.errors import UserError, suggest
+from gpnas.run.settings import Settings
+from gpnas.trees import seeds
+
+Tree = dict[str, Any]
+
+
+def bundled() -> list[str]:
+    return sorted(path.name[:-5] for path in files("gpnas.configs").iterdir() if path.name.endswith(".yaml"))
+
+
+def load(config: str | Path | None, overrides: Mapping[str, Any]) -> Settings:
+    """`overrides` may have dotted keys. Paths are relative to the config in it, and to the current directory here."""
+    tree = _read(config) if config else {}
+    given: Tree = {}
+    for key, value in overrides.items():
+        for part in reversed(key.split(".")):
+            value = {part: value}
+        given = _merged(given, _long_form(value))
+    if given.keys() & {"time", "trials"}:  # a budget that is given replaces the config's, whichever its kind
+        tree = {key: value for key, value in tree.items() if key not in ("time", "trials")}
+    try:
+        return Settings.model_validate(_merged(tree, _anchored(given, Path.cwd())))
+    except ValidationError as error:
+        raise UserError("; ".join(map(_explain, error.errors()))) from None
+
+
+def parse_assignment(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals or not key.strip():
+        raise UserError(f"--set takes dotted.key=value, not {text!r}")
+    return key.strip(), _parse(value, f"the value of {key}")
+
+
+def dump(settings: Settings) -> str:
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.default_flow_style, yaml.sort_base_mapping_type_on_output = False, False  # type: ignore[assignment]
+    yaml.dump(settings.model_dump(), text)
+    return text.getvalue()
+
+
+def _parse(text: str | bytes, name: str) -> Any:
+    try:
+        return YAML(typ="safe", pure=True).load(text)
+    except (YAMLError, RecursionError) as error:
+        raise UserError(f"{name} is not valid YAML: {error}") from None
+
+
+def _read(config: str | Path) -> Tree:
+    path = Path(config)
+    if not path.is_file():
+        name = str(config).removeprefix("configs/").removesuffix(".yaml")
+        if name not in bundled():
+            hint = "; for data, use --data" if path.is_dir() else ""
+            raise UserError(f"{config} is not a config file, nor one of {', '.join(bundled())}{hint}")
+        path = Path(str(files("gpnas.configs") / f"{name}.yaml"))
+    tree = _parse(path.read_bytes(), str(path)) or {}
+    if not isinstance(tree, dict):
+        raise UserError(f"{path} must map keys to values")
+    return _anchored(_long_form(tree), path.absolute().parent)
+
+
+def _long_form(tree: Tree) -> Tree:
+    """`data: photos` is short for `data: {path: photos}`."""
+    return {**tree, "data": {"path": tree["data"]}} if isinstance(tree.get("data"), str | Path) else tree
+
+
+def _merged(base: Tree, changes: Tree) -> Tree:
+    both = {key for key in changes if isinstance(changes[key], dict) and isinstance(base.get(key), dict)}
+    return {**base, **{key: _merged(base[key], value) if key in both else value for key, value in changes.items()}}
+
+
+def _anchored(tree: Tree, folder: Path) -> Tree:
+    """Make paths absolute, and read seed files in, so that a run's config.yaml holds wherever it is resumed."""
+
+    def absolute(path: str) -> str:
+        return os.path.abspath(folder / Path(path).expanduser())
+
+    rules: dict[tuple[str, ...], Callable[[str], str]] = {
+        ("data", "path"): lambda path: (
+            path if path in NAMED_DATASETS and not (folder / path).exists() else absolute(path)
+        ),
+        ("weights",): absolute,
+        ("plugins",): lambda name: absolute(name) if name.endswith(".py") else name,
+        ("gp", "seeds"): lambda source: seeds.seed_text(absolute(source)) + "\n" if seeds.is_file(source) else source,
+        ("out",): str,
+    }
+
+    def visit(value: Any, keys: tuple[str, ...]) -> Any:
+        if isinstance(value, dict):
+            return {key: visit(inner, (*keys, key)) for key, inner in value.items()}
+        if isinstance(value, list | tuple) and keys in rules:
+            return [visit(item, keys) for item in value]
+        return rules[keys](str(value)) if keys in rules and isinstance(value, str | Path) else value
+
+    return visit(tree, ())
+
+
+def _explain(error: Any) -> str:
+    key = ".".join(map(str, error["loc"]))
+    if error["type"] != "extra_forbidden":
+        return f"{key} cannot be {error['input']!r}: {error['msg'].removeprefix('Value error, ')}"
+    section: Any = Settings
+    for part in error["loc"][:-1]:
+        section = section.model_fields[part].annotation
+    return f"unknown setting {key!r}{suggest(str(error['loc'][-1]), section.model_fields)}"

@@ -1,0 +1,166 @@
+"""Score genomes of any method: vet them, screen them briefly, and train the promising ones on."""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, replace
+from functools import lru_cache
+from math import ceil, inf
+from types import SimpleNamespace
+from typing import Any, Protocol
+
+from deap import base
+
+from gpnas.errors import InvalidCandidate
+from gpnas.evaluation.budget import BudgetSpent
+from gpnas.evaluation.journal import Entry, Trial
+from gpnas.evaluation.objectives import Fitness, Limits, Objectives
+from gpnas.evaluation.schedule import PROMOTED, SCREEN, Schedule
+from gpnas.evaluation.selection import promising, survivors, useful
+from gpnas.evaluation.trials import Order, Trials
+from gpnas.spec.candidate import Candidate
+from gpnas.spec.plan import Plan, Planner
+
+log = logging.getLogger(__name__)
+HAND_MADE_OVERLOAD = 10.0  # a genome that no guard has vetted may be this many times too slow
+
+
+class Genome(Protocol):
+    """What the evaluator needs of an individual. `str` gives its text."""
+
+    fitness: Fitness
+
+    def candidate(self) -> Candidate: ...
+    def lineage(self) -> tuple[str, list[str]]:
+        """Its origin, and the operators that made it."""
+
+
+class Evaluator:
+    """Decides from the trials that this process has asked for, in the order asked, so that a replay decides alike."""
+
+    def __init__(
+        self, planner: Planner, trials: Trials, schedule: Schedule, objectives: Objectives, limits: Limits, speed: float
+    ) -> None:
+        self.planner, self.trials, self.schedule = planner, trials, schedule
+        self.objectives, self.limits, self.speed, self.budget = objectives, limits, speed, trials.budget
+        self.plan = lru_cache(maxsize=4096)(planner.plan)
+        self.entries: dict[str, Entry] = {}
+        self.rungs: dict[int, dict[str, Trial]] = {SCREEN: {}, PROMOTED: {}}
+        self.generation = 0
+        # A run sets these two. In a user's own loop there is one rung and no end.
+        self.promote = 0.0
+        self.cutoff: Callable[[], float] | None = None
+
+    def toolbox(self) -> base.Toolbox:
+        """A toolbox with `evaluate`, `map` and `select`, for a method to add its operators to."""
+        toolbox = base.Toolbox()
+        toolbox.register("evaluate", self.evaluate)
+        toolbox.register("map", self.map)
+        toolbox.register("select", self.select)
+        return toolbox
+
+    def vet(self, candidate: Candidate, overload: float = 1.0) -> Plan:
+        """Raises InvalidCandidate for a bad shape, a broken limit, or a cost that the budget cannot bear."""
+        plan = self.plan(candidate)
+        for name in ("parameters", "macs"):
+            if getattr(plan, name) > (getattr(self.limits, name) or inf):
+                raise InvalidCandidate(f"{getattr(plan, name):,} is over limits.{name}, {getattr(self.limits, name):,}")
+        if self.schedule.overload(plan) > overload:
+            raise InvalidCandidate("it is too slow for this budget: raise `time` or `evaluation.work`")
+        return plan
+
+    def evaluate(self, individual: Genome) -> tuple[float, ...]:
+        return self.evaluate_all([individual])[0]
+
+    def map(self, function: Callable[..., Any], *iterables: Iterable[Any]) -> list[Any]:
+        """Like the built-in, but `toolbox.evaluate` runs on all the workers at once."""
+        if getattr(function, "func", function) == self.evaluate:
+            return self.evaluate_all(list(iterables[0]))
+        return list(map(function, *iterables))
+
+    def evaluate_all(self, individuals: Sequence[Genome]) -> list[tuple[float, ...]]:
+        """Screen one generation. A fitness is always the first rung's, so any two can be compared."""
+        cutoff = self.cutoff() if self.cutoff else inf
+        room = (self.budget.trials or inf) if self.cutoff else inf
+        plans = [self._try_plan(individual) for individual in individuals]
+        # Earlier generations' promotions go first: they are long, and short jobs then fill the gaps.
+        orders = self.promotions()
+        for individual, plan in zip(individuals, plans, strict=True):
+            if plan and plan.id not in self.entries and len(self.entries) < room:
+                orders.append(self.order(self._enter(individual, plan), SCREEN))
+        orders.sort(key=lambda order: (-order.rung, -self.schedule.modelled(order.plan, order.effort)))
+        complete = self.run(orders, cutoff)
+        self.generation += 1
+        if not complete or len(self.entries) >= room or (self.cutoff and not orders):
+            raise BudgetSpent
+        screened = self.rungs[SCREEN]
+        return [self.objectives.values(screened[plan.id]) if plan else self.objectives.worst for plan in plans]
+
+    def select(self, individuals: Sequence[Genome], k: int) -> list[Genome]:
+        """NSGA-II. Up to half the places go to the promoted, compared on their own rung; failures come last."""
+        ids = {id(individual): self.identify(individual) for individual in individuals}
+        promoted = {trial.id: trial for trial in useful(self.scored(PROMOTED), self.planner.classes)}
+        stand_ins = {}
+        for individual in individuals:
+            if (name := ids[id(individual)]) in promoted and name not in stand_ins:
+                stand_ins[name] = stand_in = SimpleNamespace(fitness=Fitness(len(self.objectives.names)))
+                stand_in.fitness.values = self.objectives.values(promoted[name])
+                ids[id(stand_in)] = name
+        elders = survivors(list(stand_ins.values()), min(k // 2, len(stand_ins)), lambda one: ids[id(one)], [])
+        screened = self.scored(SCREEN)
+        tiers = [{trial.id for trial in tier} for tier in (useful(screened, self.planner.classes), screened)]
+        return survivors(individuals, k, lambda one: ids[id(one)], [{ids[id(one)] for one in elders}, *tiers])
+
+    def identify(self, individual: Genome) -> str:
+        plan = self._try_plan(individual)
+        return plan.id if plan else str(individual)
+
+    def scored(self, rung: int) -> list[Trial]:
+        return sorted((trial for trial in self.rungs[rung].values() if not trial.error), key=lambda trial: trial.number)
+
+    def promotions(self) -> list[Order]:
+        """The best of the first rung that have not trained on yet, as many as the share allows."""
+        screened, promoted = self.scored(SCREEN), self.rungs[PROMOTED]
+        places = max(0, ceil(self.promote * len(screened)) - len(promoted))
+        queue = promising(screened, self.objectives, self.planner.classes) if places else []
+        return [self.order(trial, PROMOTED, trial) for trial in queue if trial.id not in promoted][:places]
+
+    def order(self, entry: Entry, rung: int, start_from: Trial | None = None) -> Order:
+        plan = self.plan_of(entry)
+        effort = self.schedule.effort(plan, rung)
+        expected = plan.cost.setup + self.schedule.modelled(plan, effort) / self.speed
+        if not self.budget.seconds:  # a guard against hangs, too distant for a busy machine to reach
+            return Order(entry, plan, rung, effort, start_from, 600 + 100 * expected)
+        # The clock only steps in where the model was far off, as it may be for a user's primitive.
+        seconds = min(2 * expected + 3, max(1.0, self.budget.remaining / 2))
+        return Order(entry, plan, rung, replace(effort, seconds=seconds), start_from, 1.5 * seconds + 10)
+
+    def run(self, orders: Sequence[Order], cutoff: float = inf) -> bool:
+        """Returns whether all the orders were carried out."""
+        trials = self.trials.run(orders, cutoff)
+        for trial in filter(None, trials):
+            self.rungs.setdefault(trial.rung, {})[trial.id] = trial
+        return all(trials)
+
+    def recall(self) -> None:
+        """Take in every journalled trial, including any that the replay did not reach."""
+        for trial in self.trials.journal.trials.values():
+            self.rungs.setdefault(trial.rung, {})[trial.id] = trial
+
+    def plan_of(self, entry: Entry) -> Plan:
+        return self.plan(Candidate.from_json(entry.candidate))
+
+    def _try_plan(self, individual: Genome) -> Plan | None:
+        try:
+            candidate = individual.candidate()
+            return self.vet(candidate, inf if individual.lineage()[0] == "seed" else HAND_MADE_OVERLOAD)
+        except InvalidCandidate as error:
+            log.debug("%s is not trained: %s", individual, error)
+            return None
+
+    def _enter(self, individual: Genome, plan: Plan) -> Entry:
+        pretrained = any(self.planner.catalogue[layer.op].pretrained for layer in plan.candidate.layers)
+        self.entries[plan.id] = entry = Entry(
+            plan.id, len(self.entries), self.generation, str(individual), *individual.lineage(),
+            plan.parameters, plan.macs, pretrained, asdict(plan.candidate),
+        )  # fmt: skip
+        return entry

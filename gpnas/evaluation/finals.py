@@ -1,0 +1,185 @@
+"""The last stage: a play-off between the finalists, then the rest of the time for the most promising."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import ceil, inf
+
+from gpnas.evaluation.evaluator import Evaluator
+from gpnas.evaluation.journal import Trial
+from gpnas.evaluation.schedule import FINAL, PLAYOFF, PROMOTED, SCREEN
+from gpnas.evaluation.selection import thin_out, useful
+from gpnas.evaluation.trials import Order
+from gpnas.training.jobs import Effort
+
+FINAL_SHARE = 0.42  # of the budget, for the champion
+MAX_LANES = 4  # cores that one training can keep busy
+LANE_EFFICIENCY = 0.88
+SMALL_FINALISTS = 2
+MIN_TRIALS = 32  # in five minutes or more; the champion gives up to half of its time to reach it
+SAVE_SECONDS = 1.0
+# Error falls about as this power of the data seen: images for frozen features, samples for the rest.
+FROZEN_SLOPE, TRAINED_SLOPE = 0.1, 0.17
+
+
+def timed_work(seconds: float, cores: int, speed: float) -> float:
+    """The work that the champion's share of a time budget buys."""
+    return FINAL_SHARE * seconds * min(cores, MAX_LANES) * speed
+
+
+class Finals:
+    def __init__(self, evaluator: Evaluator, cores: int, workers: int, round: int) -> None:
+        """`cores` is 1 on a GPU. Each `round` of budget has a play-off and a final rung of its own."""
+        self.evaluator, self.schedule, self.objectives = evaluator, evaluator.schedule, evaluator.objectives
+        self.budget, self.speed, self.classes = evaluator.budget, evaluator.speed, evaluator.planner.classes
+        self.cores, self.workers, self.lanes = cores, workers, min(cores, MAX_LANES)
+        self.playoff, self.final = PLAYOFF + 2 * round, FINAL + 2 * round
+        self.champions = (
+            max(1, min(workers, cores // MAX_LANES) if cores > 1 else workers) if self.budget.seconds else 1
+        )
+        self.work = timed_work(self.budget.seconds, cores, self.speed) if self.budget.seconds else self.schedule.work
+        self.among: set[str] | None = None  # a user's own loop names its last population
+
+    def cutoff(self) -> float:
+        """When the search must end, in seconds into the run, to leave the present finalists the time they need."""
+        if not (total := self.budget.seconds):
+            return inf
+        finalists = self.finalists()
+        if not finalists:
+            return 0.6 * total
+        reserve = self._shipping_seconds(finalists)
+        if not self.schedule.epochs:
+            champion = max(
+                self._seconds(trial, self._final_effort(trial, self.work), self.lanes) for trial in finalists[:2]
+            )
+            if len(self.evaluator.rungs[SCREEN]) < min(MIN_TRIALS, total / 9):
+                champion /= 2
+            playoff = [self._seconds(trial, self._effort(trial, PLAYOFF)) for trial in finalists]
+            promotion = self._seconds(finalists[0], self._effort(finalists[0], PROMOTED))
+            reserve += champion + max(*playoff, sum(playoff) / self.workers) + promotion
+        else:
+            reserve += max(trial.ended - trial.started for trial in finalists)
+        return max(0.3 * total, total - reserve)
+
+    def finalists(self) -> list[Trial]:
+        """Two leaders, then smaller models down the front; each as its latest trial in the search."""
+        screened = self._scored(SCREEN)
+        promoted = self._scored(PROMOTED) or screened
+        ranked = self._by_promise(promoted)
+        rival = next((trial for trial in ranked if trial.pretrained != ranked[0].pretrained), None)
+        if rival and self._projected(rival) < 1.25 * self._projected(ranked[0]):
+            ranked.insert(1, rival)  # the two kinds learn at different rates, so a close call is not settled yet
+        leaders = list({trial.id: trial for trial in ranked[: self.champions + 1]}.values())
+        latest = {trial.id: trial for trial in [*screened, *promoted]}
+        smaller: list[Trial] = []
+        for pool in (useful(promoted, self.classes), useful(screened, self.classes), screened):
+            steps = thin_out([*(smaller or leaders[:1])[-1:], *self.objectives.front(pool)], self.objectives)[1:]
+            smaller += [latest[trial.id] for trial in steps]
+        count = SMALL_FINALISTS + self.champions - 1
+        return list({trial.id: trial for trial in [*leaders, *smaller[:count]]}.values())
+
+    def promote_last(self) -> None:
+        """Give the last generation's best the promotion that the next generation would have brought."""
+        places = self.workers if self.budget.seconds else None
+        self.evaluator.run(self.evaluator.promotions()[:places], self._latest_start(0.8))
+
+    def train(self) -> None:
+        if self.schedule.epochs:
+            return
+        finalists = self.finalists()
+        self._play_off(finalists)
+        for _ in range(2):  # a smaller finalist may have beaten a larger one off the front
+            self._play_off(self._reserves())
+        field = self._scored(self.playoff) or finalists
+        champions = self._by_promise(field)[: self.champions]
+        self.evaluator.run([order for trial in champions if (order := self._final_order(trial, field))])
+
+    def contenders(self) -> list[Trial]:
+        """The trained models worth saving. Those of the last stage were all scored on the whole validation split."""
+        self.evaluator.recall()
+        finished = [trial for rung in self.evaluator.rungs if rung >= PLAYOFF for trial in self._scored(rung)]
+        if self.schedule.epochs:
+            return self.objectives.front(self._scored(SCREEN))
+        best = {trial.id: trial for trial in reversed(self.objectives.rank(finished))}
+        played = self.evaluator.rungs.get(self.playoff, {})
+        waiting = [trial for trial in self.finalists() if trial.id not in best and trial.id not in played]
+        return [*self.objectives.front(list(best.values())), *waiting] or self.finalists()
+
+    def _scored(self, rung: int) -> list[Trial]:
+        trials = self.evaluator.scored(rung) if rung in self.evaluator.rungs else []
+        return [trial for trial in trials if self.among is None or trial.id in self.among]
+
+    def _play_off(self, finalists: Sequence[Trial]) -> None:
+        orders = [replace(self.evaluator.order(trial, PLAYOFF, trial), rung=self.playoff) for trial in finalists]
+        self.evaluator.run(orders, self._latest_start(0.85))
+
+    def _reserves(self) -> list[Trial]:
+        """Stand-ins that are cheaper than everything in the play-off, if fewer than two are cheaper than its leader."""
+        field = self._scored(self.playoff)
+        if not field:
+            return []
+        front = self.objectives.front(field)
+        leader = self.objectives.values(self._by_promise(field)[0])
+        missing = SMALL_FINALISTS - sum(self._cheaper(trial, leader) for trial in front)
+        last, played = self.objectives.values(front[-1]), self.evaluator.rungs[self.playoff]
+        pool = [trial for trial in self._scored(SCREEN) if trial.id not in played and self._cheaper(trial, last)]
+        return self.objectives.front(pool)[: max(0, missing)]
+
+    def _cheaper(self, trial: Trial, than: tuple[float, ...]) -> bool:
+        return any(own < other for own, other in zip(self.objectives.values(trial)[1:], than[1:], strict=True))
+
+    def _final_order(self, trial: Trial, field: list[Trial]) -> Order | None:
+        plan = self.evaluator.plan_of(trial)
+        if not self.budget.seconds:
+            effort, timeout = self._final_effort(trial, self.work), None
+        else:
+            scoring = self.schedule.sizes["validation"] * plan.cost.forward / self.speed + 1
+            seconds = self.budget.remaining - self._shipping_seconds([trial, *self.objectives.front(field)]) - scoring
+            if seconds < plan.cost.setup + 1 and (trial.id, self.final) not in self.evaluator.trials.journal.trials:
+                return None
+            # Ask for more than the model says will fit, and let the clock end it.
+            effort = replace(
+                self._final_effort(trial, 1.5 * max(seconds, 1) * self.lanes * self.speed), seconds=seconds
+            )
+            timeout = 1.2 * seconds + 10
+        if effort.samples <= trial.samples and effort.images <= trial.images:
+            return None
+        return Order(trial, plan, self.final, replace(effort, cores=self.lanes), trial, timeout)
+
+    def _by_promise(self, trials: Sequence[Trial]) -> list[Trial]:
+        ranked = self.objectives.rank(trials)
+        return sorted(ranked, key=self._projected) if self.objectives.names[0].endswith("error") else ranked
+
+    def _projected(self, trial: Trial) -> float:
+        """The error to expect after the final training."""
+        plan, final = self.evaluator.plan_of(trial), self._final_effort(trial, self.work)
+        if plan.cost.prepare > 10 * plan.cost.forward and plan.frozen:
+            gain, slope = min(final.images, 1.5 * self.schedule.sizes["train"]) / max(1, trial.images), FROZEN_SLOPE
+        else:
+            gain, slope = min(final.samples, self.schedule.usual_samples) / max(1, trial.samples), TRAINED_SLOPE
+        return self.objectives.error(trial) * max(1.0, gain) ** -slope
+
+    def _effort(self, trial: Trial, rung: int) -> Effort:
+        return self.schedule.effort(self.evaluator.plan_of(trial), rung)
+
+    def _final_effort(self, trial: Trial, work: float) -> Effort:
+        return self.schedule.final_effort(self.evaluator.plan_of(trial), work, trial.images)
+
+    def _seconds(self, trial: Trial, effort: Effort, lanes: int = 1) -> float:
+        plan = self.evaluator.plan_of(trial)
+        return plan.cost.setup + self.schedule.modelled(plan, effort, trial.images) / (self.speed * lanes)
+
+    def _shipping_seconds(self, trials: Sequence[Trial]) -> float:
+        """Saving these models, and scoring them on validation and test."""
+        images = self.schedule.sizes["validation"] + self.schedule.sizes["test"]
+        building = scoring = 0.0
+        unique = {trial.id: trial for trial in trials}.values()
+        for trial in unique:
+            cost = self.evaluator.plan_of(trial).cost
+            measured = self.evaluator.rungs[SCREEN][trial.id].seconds.get("per_image", 0)
+            building += SAVE_SECONDS + cost.setup
+            scoring += images * (max(cost.prepare / self.speed, measured) + cost.forward / self.speed)
+        parallel = min(self.workers, ceil(len(unique) / 1.5))
+        return 1 + building / parallel + scoring / (LANE_EFFICIENCY * max(self.lanes, parallel))
+
+    def _latest_start(self, share: float) -> float:
+        return share * self.budget.seconds if self.budget.seconds else inf

@@ -1,0 +1,71 @@
+"""The append-only record of every training, from which a run resumes."""
+
+import json
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gpnas.errors import UserError
+from gpnas.training.jobs import Scores
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A candidate as it entered the search."""
+
+    id: str
+    number: int  # in order of submission
+    generation: int
+    expression: str
+    origin: str  # seed, random or evolved
+    operators: list[str]
+    parameters: int
+    macs: int
+    pretrained: bool
+    candidate: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Trial(Entry):
+    """One training of a candidate. Only trials of the same rung are compared."""
+
+    rung: int
+    started: float  # seconds into the run
+    ended: float
+    error: str | None = None
+    validation: Scores = field(default_factory=dict)
+    images: int = 0
+    samples: int = 0
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return f"{self.id}-{self.rung}"
+
+
+def read_trials(path: Path) -> list[Trial]:
+    """A last line that a kill cut short is left out."""
+    trials = []
+    for number, line in enumerate(path.read_bytes().split(b"\n")[:-1] if path.exists() else [], 1):
+        try:
+            trials.append(Trial(**json.loads(line)))
+        except (ValueError, TypeError) as error:
+            raise UserError(f"line {number} of {path} is damaged: {error}") from error
+    return trials
+
+
+class Journal:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.trials = {(trial.id, trial.rung): trial for trial in read_trials(path)}
+        with path.open("a+b") as file:
+            file.seek(0)
+            file.truncate(file.read().rfind(b"\n") + 1)
+
+    def append(self, trial: Trial) -> None:
+        with self.path.open("ab") as file:
+            file.write(json.dumps(asdict(trial)).encode() + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+        self.trials[trial.id, trial.rung] = trial

@@ -1,0 +1,105 @@
+"""How much training each rung gives. Work is counted in modelled seconds on one reference core.
+
+A rung is a share of the final training. Its allowance is the same for every candidate: so many samples, or as
+many as a fixed amount of work buys. Cheap networks thus compete on equal samples, and costly ones on equal work.
+"""
+
+from dataclasses import dataclass
+from math import ceil, sqrt
+from typing import NamedTuple
+
+from pydantic import Field
+
+from gpnas.spec.plan import CHUNK, Plan
+from gpnas.spec.section import Section
+from gpnas.training.jobs import Effort
+
+
+class EvaluationSettings(Section):
+    work: float | None = Field(
+        default=None, gt=0, description="Modelled core-seconds of final training. Default: 100, or what `time` allows."
+    )
+    promote: float = Field(
+        default=0.22, ge=0, le=1, description="Share of the candidates that train on after the first rung."
+    )
+    cache_gib: float = Field(
+        default=2.0, ge=0, description="Caps the cache of preprocessed images and frozen features."
+    )
+
+
+class Rung(NamedTuple):
+    share: float  # of the final training
+    min_samples: int
+    max_epochs: int
+    validation: int | None  # images; None for all
+
+
+SCREEN, PROMOTED, PLAYOFF, FINAL = range(4)
+RUNGS = (Rung(1 / 100, 2048, 12, 384), Rung(1 / 32, 6144, 24, 1024), Rung(1 / 12, 16384, 30, None))
+UNTIMED_WORK = 100.0
+USUAL_WORK = 280.0  # five minutes on two cores; more than this buys both longer rungs and more candidates
+SAMPLES_PER_ROOT_IMAGE = 1400  # a network of the right size for USUAL_WORK sees this many x sqrt(images)
+CHEAP_SHARE = 0.3  # of a rung's work, which even the cheapest network may use
+PREPARE_SHARE = 1.3  # of a rung's work, for filling the cache, which later trials reuse
+FINAL_EPOCHS, FROZEN_EPOCHS = 60, 20
+MIN_STEPS = 16
+
+
+@dataclass(frozen=True)
+class Schedule:
+    sizes: dict[str, int]
+    work: float
+    epochs: int | None = None  # a fixed length, in place of the rungs
+
+    def effort(self, plan: Plan, rung: int) -> Effort:
+        train, validation = self.sizes["train"], self.sizes["validation"]
+        if self.epochs:
+            return Effort(train * plan.views, train * self.epochs, validation)
+        share, min_samples, max_epochs, scored = RUNGS[rung]
+        share /= self._growth
+        work, samples = share * self.work, max(min_samples, share * self.usual_samples)
+        affordable = work / plan.cost.per_sample(plan.candidate.recipe.batch_size)
+        samples = min(affordable, max(samples, CHEAP_SHARE * affordable))
+        images = self._images(plan, samples, PREPARE_SHARE * work)
+        scored = min(validation, ceil((scored or validation) * self._growth))
+        return Effort(images, ceil(min(samples, max_epochs * min(images, train))), scored)
+
+    def final_effort(self, plan: Plan, work: float, cached: int = 0) -> Effort:
+        """As much as `work` buys, short of what would only overfit. `cached` images are prepared already."""
+        per_sample = plan.cost.per_sample(plan.candidate.recipe.batch_size)
+        # Where both cannot be had, each new image should still be seen a few times.
+        preparing = work * plan.cost.prepare / (plan.cost.prepare + 3 * per_sample)
+        images = self._images(plan, work / per_sample, preparing + cached * plan.cost.prepare)
+        left = work - max(0, images - cached) * plan.cost.prepare
+        epochs = (FROZEN_EPOCHS * sqrt(plan.views) if plan.frozen else FINAL_EPOCHS) * self._growth
+        samples = min(max(left, 0.1 * work) / per_sample, epochs * min(images, self.sizes["train"]))
+        return Effort(images, ceil(samples), self.sizes["validation"])
+
+    def modelled(self, plan: Plan, effort: Effort, cached: int = 0) -> float:
+        """The work in a job, apart from building its model."""
+        training = effort.samples * plan.cost.per_sample(plan.candidate.recipe.batch_size)
+        return (
+            training + max(0, effort.images - cached) * plan.cost.prepare + effort.validation * plan.cost.per_prediction
+        )
+
+    def overload(self, plan: Plan) -> float:
+        """Above 1, a candidate is too slow for this budget: to screen, or to score on the test split."""
+        if self.epochs:
+            return 0.0
+        effort, batch = self.effort(plan, SCREEN), min(plan.candidate.recipe.batch_size, self.sizes["train"])
+        least = Effort(effort.images, MIN_STEPS * batch, effort.validation)
+        screening = self.modelled(plan, least) / (2.5 * RUNGS[SCREEN].share * self.work / self._growth + 2)
+        scoring = (self.sizes["validation"] + self.sizes["test"]) * plan.cost.per_prediction / (0.2 * self.work + 2)
+        return max(screening, min(scoring, plan.cost.per_prediction / 1e-4))
+
+    @property
+    def usual_samples(self) -> float:
+        return SAMPLES_PER_ROOT_IMAGE * sqrt(self.sizes["train"] * self.work / USUAL_WORK)
+
+    @property
+    def _growth(self) -> float:
+        return max(1.0, sqrt(self.work / USUAL_WORK))
+
+    def _images(self, plan: Plan, samples: float, work: float) -> int:
+        affordable = work / plan.cost.prepare if plan.cost.prepare else samples
+        return min(self.sizes["train"] * plan.views, max(2 * CHUNK, 4 * plan.classes, int(min(samples, affordable))))

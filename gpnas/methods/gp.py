@@ -1,0 +1,177 @@
+"""EMADE's neural trees (Thite et al., 2021) as a DEAP toolbox, and random search over the same space."""
+
+import ast
+import random
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from math import inf
+from sys import maxsize
+from typing import Annotated, Any
+
+from deap import algorithms, base, gp
+from pydantic import Field, field_validator
+
+from gpnas.errors import InvalidCandidate, UserError, suggest
+from gpnas.evaluation.evaluator import Evaluator
+from gpnas.evaluation.objectives import Fitness
+from gpnas.methods.guard import Guard
+from gpnas.registry import Catalogue
+from gpnas.spec.candidate import Candidate
+from gpnas.spec.section import Section
+from gpnas.trees import operators, seeds
+from gpnas.trees.generator import generate
+from gpnas.trees.parser import parse
+from gpnas.trees.space import Space
+
+RATES = {
+    # Table 2 of the paper.
+    "crossover": 0.5, "crossover_ephemeral": 0.5, "headless_chicken": 0.1, "headless_chicken_ephemeral": 0.1,
+    "insert": 0.05, "insert_modify": 0.1, "ephemeral": 0.25, "uniform": 0.05, "shrink": 0.05,
+    "swap_layer": 0.05, "remove_layer": 0.05, "add_layer": 0.05,
+    # The paper describes these and gives no rate.
+    "layer_crossover": 0.5, "expanding_crossover": 0.1, "activation": 0.05, "optimizer": 0.05, "pretrained": 0.05,
+    # Ours.
+    "add_step": 0.08,
+}  # fmt: skip
+
+
+class GpSettings(Section):
+    initial: int | None = Field(
+        default=None, ge=1, description="Size of the first generation. Default: the seeds and two more."
+    )
+    population: int = Field(default=8, ge=2, description="Survivors of each generation (mu).")
+    offspring: int | None = Field(
+        default=None, ge=1, description="Children in each (lambda). Default: 6, or 3 a worker if timed."
+    )
+    mating: float = Field(
+        default=0.3, ge=0, le=1, description="Share of the children made by `mate`; `mutate` makes the rest."
+    )
+    rates: dict[str, Annotated[float, Field(ge=0, le=1)]] = Field(
+        default={}, description="Changes to the operators' rates."
+    )
+    max_height: int = Field(default=17, ge=3, le=60, description="Of an evolved tree.")
+    seeds: list[str] = Field(
+        default=["default"], description="Bundled seed files by name, your own by path, or trees as text."
+    )
+
+    @field_validator("rates")
+    @classmethod
+    def _known_operators(cls, rates: dict[str, float]) -> dict[str, float]:
+        for name in rates.keys() - RATES.keys():
+            raise ValueError(f"unknown operator {name!r}{suggest(name, RATES)}")
+        return rates
+
+
+class Individual(gp.PrimitiveTree):
+    def __init__(
+        self, nodes: Iterable[Any], pset: Space | None = None, objectives: int = 0, origin: str = "random"
+    ) -> None:
+        super().__init__(nodes)
+        self.fitness = Fitness(objectives)
+        self.operators: list[str] = []
+        # Held through a function, so that cloning a tree does not clone the primitive set.
+        self._interpret: Any = pset and (lambda tree: pset.interpret(tree))
+        self._birth = origin, pset and str(self)
+
+    def candidate(self) -> Candidate:
+        return self._interpret(self)
+
+    def lineage(self) -> tuple[str, list[str]]:
+        """Judged by its text, since DEAP's own operators change a tree without saying so."""
+        origin, text = self._birth
+        return (origin, []) if str(self) == text else ("evolved", self.operators)
+
+
+def check(settings: GpSettings, catalogue: Catalogue) -> None:
+    """Name a mistake in the user's seed trees before any data is read."""
+    pset = Space(catalogue)
+    for source in settings.seeds:
+        if source not in seeds.bundled():
+            for tree in seeds.read_seeds(source):
+                parse(pset, tree)
+
+
+def make_toolbox(settings: GpSettings, catalogue: Catalogue, evaluator: Evaluator) -> base.Toolbox:
+    pset = Space(catalogue)
+    guard = Guard(evaluator, lambda tree: tree.height <= settings.max_height or tree.lineage()[0] == "seed")
+    rates = {**RATES, **settings.rates}
+    matings = [(operator, rates[operator.__name__]) for operator in operators.MATINGS]
+    mutations: list[Any] = [(operator, rates[operator.__name__]) for operator in operators.MUTATIONS]
+    mutations += [(entry.function, entry.weight) for entry in catalogue.values() if entry.kind == "mutation"]
+
+    def new(nodes: Iterable[Any], origin: str) -> Individual:
+        return Individual(nodes, pset, len(evaluator.objectives.names), origin)
+
+    def from_text(text: str | ast.expr) -> Individual:
+        """A hand-written tree. Raises UserError if it is malformed, cannot be built, or breaks a limit."""
+        tree = new(parse(pset, text), "seed")
+        try:
+            evaluator.vet(tree.candidate(), inf)
+        except InvalidCandidate as error:
+            raise InvalidCandidate(f"{error}, in {tree}") from error
+        return tree
+
+    def individual() -> Individual:
+        return guard.draw(lambda: new(generate(pset, *operators.TREE_HEIGHT), "random"))
+
+    starters = _seed_trees(settings.seeds, from_text, guard)
+
+    def population(n: int | None = None) -> list[Individual]:
+        """The seed trees, then random ones."""
+        n = (settings.initial or len(starters) + 2) if n is None else n
+        return [*map(toolbox.clone, starters[:n]), *(individual() for _ in range(n - len(starters)))]
+
+    toolbox = evaluator.toolbox()
+    toolbox.pset = pset
+    toolbox.register("expr", generate, pset=pset, min_=0, max_=2)
+    toolbox.register("parse", from_text)
+    toolbox.register("individual", individual)
+    toolbox.register("population", population)
+    toolbox.register("mate", guard(lambda *trees: _vary(trees, matings, pset)))
+    toolbox.register("mutate", guard(lambda *trees: _vary(trees, mutations, pset)))
+    return toolbox
+
+
+def evolve(settings: GpSettings, toolbox: base.Toolbox, brood: int) -> None:
+    """Runs until the evaluator raises BudgetSpent."""
+    people, offspring = toolbox.population(), settings.offspring or brood
+    algorithms.eaMuPlusLambda(
+        people,
+        toolbox,
+        settings.population,
+        offspring,
+        settings.mating,
+        1 - settings.mating,
+        maxsize - 1,
+        verbose=False,
+    )
+
+
+def sample(settings: GpSettings, toolbox: base.Toolbox, brood: int) -> None:
+    """The control: the same first generation, then random trees in place of children."""
+    people = toolbox.population()
+    while True:
+        toolbox.map(toolbox.evaluate, people)
+        people = [toolbox.individual() for _ in range(settings.offspring or brood)]
+
+
+def _seed_trees(sources: Sequence[str], from_text: Callable[[Any], Individual], guard: Guard) -> list[Individual]:
+    """Bundled seeds are left out where they do not suit the data, the space or the budget; a user's must work."""
+    trees = []
+    for source in sources:
+        optional = source in seeds.bundled()
+        for text in seeds.read_seeds(source):
+            with suppress(*[UserError] * optional):
+                if guard.admit(tree := from_text(text), 1.0 if optional else inf):
+                    trees.append(tree)
+    return trees
+
+
+def _vary(trees: Sequence[Any], rated: Sequence[tuple[Any, float]], pset: Space) -> tuple[Any, ...]:
+    """The rates are independent, so a child may get several operators. The guard retries one that got none."""
+    applied = [operator for operator, rate in rated if random.random() < rate]
+    for operator in applied:
+        trees = operator(*trees, pset)
+    for tree in trees:
+        tree.operators = [operator.__name__ for operator in applied]
+    return tuple(trees)

@@ -1,0 +1,58 @@
+"""Make variation worth a training: retry until the child is new and can be built."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from functools import wraps
+from typing import Any
+
+from gpnas.errors import InvalidCandidate, UserError
+from gpnas.evaluation.evaluator import Evaluator
+
+VARIATION_TRIES, DRAW_TRIES = 40, 1000
+
+
+class Guard:
+    def __init__(self, evaluator: Evaluator, allowed: Callable[[Any], bool] = lambda individual: True) -> None:
+        self.evaluator, self.allowed = evaluator, allowed
+        self.proposed: set[str] = set()
+        self.last_refusal = "every candidate has been tried"
+
+    def admit(self, individual: Any, overload: float = 1.0) -> bool:
+        """Whether it is valid and unseen. It counts as seen from then on."""
+        name = self._vetted(individual, overload)
+        if name is None or name in self.proposed or name in self.evaluator.entries:
+            return False
+        self.proposed.add(name)
+        return True
+
+    def draw(self, make: Callable[[], Any]) -> Any:
+        """A new individual, or a repeat if the space holds no more."""
+        repeat = None
+        for _ in range(DRAW_TRIES):
+            if self.admit(individual := make()):
+                return individual
+            repeat = individual if self._vetted(individual) else repeat
+        if repeat is None:
+            raise UserError(f"no random candidate fits the limits and the budget; the last: {self.last_refusal}")
+        return repeat
+
+    def __call__(self, operator: Callable[..., tuple[Any, ...]]) -> Callable[..., tuple[Any, ...]]:
+        """Decorate a mating or a mutation. A child that cannot be had is replaced by its parent."""
+
+        @wraps(operator)
+        def guarded(*parents: Any) -> tuple[Any, ...]:
+            for _ in range(VARIATION_TRIES):
+                first, *others = operator(*map(deepcopy, parents))
+                if self.admit(first):
+                    rest = zip(others, parents[1:], strict=True)
+                    return first, *(child if self._vetted(child) else parent for child, parent in rest)
+            return parents
+
+        return guarded
+
+    def _vetted(self, individual: Any, overload: float = 1.0) -> str | None:
+        try:
+            return self.evaluator.vet(individual.candidate(), overload).id if self.allowed(individual) else None
+        except InvalidCandidate as error:
+            self.last_refusal = str(error)
+            return None

@@ -1,0 +1,111 @@
+"""Choose the primitives that a run searches, and check the user's own before it starts."""
+
+import logging
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import numpy as np
+
+from gpnas.data.pretrained import WeightsUnavailable, locate
+from gpnas.errors import InvalidCandidate, UserError, suggest
+from gpnas.evaluation.objectives import BUILT_IN
+from gpnas.registry import Catalogue, Primitive, built_in
+from gpnas.run.settings import Settings
+from gpnas.spec.candidate import Params
+from gpnas.spec.plan import LayerProbe
+from gpnas.spec.steps import probe_step
+from gpnas.types import Outcome, Shape
+
+log = logging.getLogger(__name__)
+KEYS = {"preprocessing": ("preprocessing", "feature"), "layers": ("layer",), "backbones": ("backbone",)}
+
+
+def choose(catalogue: Catalogue, settings: Settings) -> Catalogue:
+    objectives = [*BUILT_IN, *(name for name, entry in catalogue.items() if entry.kind == "objective")]
+    for name in settings.objectives:
+        if name not in objectives:
+            raise UserError(f"objectives: {name!r} is not one of {', '.join(objectives)}")
+    dropped = _matching(catalogue.values(), settings.exclude, "exclude")
+    for key, kinds in KEYS.items():
+        group = [entry for entry in catalogue.values() if entry.kind in kinds]
+        if (names := getattr(settings, key)) is None:
+            dropped |= {entry.name for entry in group if entry.pretrained and not entry.pretrained.default}
+        else:
+            dropped |= {entry.name for entry in group} - _matching(group, names, key)
+    return {name: entry for name, entry in catalogue.items() if name not in dropped}
+
+
+def _matching(entries: Iterable[Primitive], names: list[str], key: str) -> set[str]:
+    entries = list(entries)
+    known = {label for entry in entries for label in (entry.name, entry.family)}
+    for name in names:
+        if name not in known:
+            raise UserError(f"{key}: no primitive or family {name!r}{suggest(name, known)}; see `gpnas primitives`")
+    return {entry.name for entry in entries if entry.name in names or entry.family in names}
+
+
+def fetch_weights(chosen: Catalogue, settings: Settings, required: bool) -> dict[str, Path]:
+    """Each backbone's file. One that cannot be had is an error if it is required, and is otherwise left out."""
+    paths, missing = {}, {}
+    for name, entry in chosen.items():
+        try:
+            if entry.pretrained:
+                paths[name] = locate(entry.pretrained, Path(settings.weights) if settings.weights else None).absolute()
+        except WeightsUnavailable as error:
+            if required or name not in built_in():
+                raise UserError(f"backbone {name}: {error}") from error
+            missing[name] = error
+    if missing and settings.weights and not paths:
+        raise UserError(str(next(iter(missing.values()))))
+    if missing:
+        log.warning("searching without %s: %s", ", ".join(missing), next(iter(missing.values())))
+    return paths
+
+
+def check_plugins(chosen: Catalogue, image: Shape, probe_layer: LayerProbe) -> None:
+    """Try each of the user's primitives once, so that a faulty one is named before any training."""
+    checks: dict[str, Callable[[Primitive], object]] = {
+        "preprocessing": lambda entry: _check_step(entry, image),
+        "feature": lambda entry: _check_step(entry, image),
+        "layer": lambda entry: _check_layer(entry, _usual(entry), [(16, 16, 8), (32,)], probe_layer),
+        "backbone": lambda entry: _check_layer(entry, (("stage", 0), ("trainable", False)), [(96, 96, 3)], probe_layer),
+        "objective": _check_objective,
+    }
+    for name, entry in chosen.items():
+        try:
+            if name not in built_in() and entry.kind in checks:
+                checks[entry.kind](entry)
+        except Exception as error:
+            reason = error if isinstance(error, UserError) else repr(error)
+            raise UserError(f"the {entry.kind} primitive {name!r} is faulty: {reason}") from error
+
+
+def _usual(entry: Primitive) -> Params:
+    return tuple((gene.name, gene.typical) for gene in entry.genes)
+
+
+def _check_step(entry: Primitive, image: Shape) -> None:
+    probe_step(entry, _usual(entry), [image if role == "image" else (32,) for role in entry.inputs])
+
+
+def _check_layer(entry: Primitive, params: Params, shapes: list[Shape], probe_layer: LayerProbe) -> None:
+    """A layer need only take one of the shapes."""
+    errors = []
+    for shape in shapes:
+        inputs = (shape,) * len(entry.inputs)
+        try:
+            real = probe_layer(entry.name, params, inputs)
+        except InvalidCandidate as error:
+            errors.append(error)
+            continue
+        ruled = entry.shape(*inputs, **dict(params)) if entry.shape else real
+        if (tuple(ruled.shape), ruled.parameters) != real[:2]:
+            raise UserError(f"its rule gives (shape, parameters) = {ruled[:2]} for {shape}, but it builds {real[:2]}")
+        return
+    raise errors[0]
+
+
+def _check_objective(entry: Primitive) -> None:
+    labels = np.arange(8) % 2
+    probabilities = np.random.default_rng(0).dirichlet((1, 1), len(labels))
+    float(entry.function(Outcome(labels, probabilities, ("a", "b"), 1, 1)))

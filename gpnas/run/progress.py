@@ -1,0 +1,22 @@
+"""What a run tells whoever is watching."""
+
+from collections.abc import Sequence
+
+from gpnas.evaluation.budget import Budget
+from gpnas.evaluation.journal import Trial
+
+
+class Progress:
+    """Hears everything and shows nothing; gpnas.display overrides it."""
+
+    def begin(self, budget: Budget) -> None:
+        """The clock has started."""
+
+    def stage(self, text: str) -> None:
+        """The run has moved on."""
+
+    def trial(self, trial: Trial, candidates: int, front: Sequence[Trial]) -> None:
+        """A training has ended. `front` is that of the highest rung so far."""
+
+    def end(self) -> None:
+        """Nothing more will come."""

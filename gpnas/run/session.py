@@ -1,0 +1,223 @@
+"""One process's work on a run directory: set up, search, finish."""
+
+import logging
+import random
+import shutil
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from deap import base
+from filelock import FileLock, Timeout
+
+from gpnas import plugins
+from gpnas.data import readers
+from gpnas.data.dataset import Dataset, prepare
+from gpnas.errors import UserError
+from gpnas.evaluation.budget import Budget, BudgetSpent, Decisions
+from gpnas.evaluation.evaluator import Evaluator
+from gpnas.evaluation.finals import Finals, timed_work
+from gpnas.evaluation.hardware import Hardware
+from gpnas.evaluation.journal import Journal, Trial
+from gpnas.evaluation.objectives import BUILT_IN, Objectives
+from gpnas.evaluation.pool import Pool
+from gpnas.evaluation.schedule import SCREEN, UNTIMED_WORK, Schedule
+from gpnas.evaluation.trials import Trials
+from gpnas.methods import METHODS
+from gpnas.run import choice, shipping
+from gpnas.run.directory import Result, RunDirectory
+from gpnas.run.progress import Progress
+from gpnas.run.settings import Settings
+from gpnas.spec.plan import Planner
+from gpnas.training.environment import GPU_INSTALL, choose_backend
+from gpnas.training.jobs import Device, TrialFailed, Workplace
+
+log = logging.getLogger(__name__)
+BROOD = 6  # children a generation, unless more workers need feeding
+
+
+class Session(ExitStack):
+    """A context that holds the lock and the workers. `arrays` is the data, where it has no path."""
+
+    def __init__(
+        self,
+        run: RunDirectory,
+        settings: Settings,
+        sources: tuple[plugins.Source, ...],
+        progress: Progress,
+        started: float,
+        arrays: Any = None,
+    ) -> None:
+        super().__init__()
+        self.run, self.settings, self.sources, self.progress = run, settings, sources, progress
+        self.started, self.arrays, self.method = started, arrays, METHODS[settings.method]
+        self.method_settings = getattr(settings, self.method.section)
+
+    def __enter__(self) -> "Session":
+        try:
+            self._set_up()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def toolbox(self) -> base.Toolbox:
+        random.seed(self.settings.seed)  # DEAP's operators draw on the global generator
+        return self.method.toolbox(self.method_settings, self.chosen, self.evaluator)
+
+    def search(self) -> Result:
+        """Search and finish. Ctrl-C saves the best models so far, and then goes on its way."""
+        self.callback(random.setstate, random.getstate())
+        evaluator, timed = self.evaluator, self.budget.seconds is not None
+        evaluator.promote = 0.0 if self.settings.training.epochs else self.settings.evaluation.promote
+        evaluator.cutoff = self.finals.cutoff
+        try:
+            if not self.decisions.searched:
+                self.progress.stage("searching")
+                with suppress(BudgetSpent):
+                    brood = max(BROOD, 3 * self.pool.size) if timed else BROOD
+                    self.method.search(self.method_settings, self.toolbox(), brood)
+            evaluator.recall()
+            if not self.decisions.searched:
+                self.finals.promote_last()
+                self._decide(searched=True)
+            return self.finish()
+        except KeyboardInterrupt:
+            if any(not trial.error for trial in self.journal.trials.values()):
+                self.progress.stage("interrupted: saving the best models so far (Ctrl-C again to stop at once)")
+                self._conclude(finished=False)
+            raise
+
+    def finish(self, individuals: Iterable[Any] | None = None) -> Result:
+        """Train the front, of these individuals or of all, and write the result."""
+        if individuals is not None:
+            self.evaluator.evaluate_all(individuals := list(individuals))
+            self.finals.among = set(map(self.evaluator.identify, individuals))
+        self.progress.stage("training the finalists")
+        self.finals.train()
+        self.progress.stage("saving and testing the front")
+        return self._conclude(finished=True)
+
+    def _conclude(self, finished: bool) -> Result:
+        front = shipping.ship(self.run, self.evaluator, self.finals.contenders(), finished, self.finals.lanes)
+        counts = shipping.summarise(self.journal.trials.values(), self.pool.size)
+        seconds = round(self.budget.elapsed, 1)
+        result = Result(
+            self.run.path, self.settings.method, seconds, *counts, not finished, self.settings.objectives, front
+        )
+        result.write()
+        self._decide(finished=finished)
+        shipping.tidy(self.run, self.evaluator, front, finished)
+        return result
+
+    def _decide(self, **changes: Any) -> None:
+        vars(self.decisions).update(changes, elapsed=self.budget.elapsed)
+        self.decisions.write(self.run.decisions)
+
+    def _set_up(self) -> None:
+        settings = self.settings
+        try:
+            self.enter_context(FileLock(self.run.lock, blocking=False))
+        except Timeout:
+            raise UserError(f"another gpnas process is working on {self.run.path}") from None
+        self.journal = Journal(self.run.journal)
+        earlier = Decisions.read(self.run.decisions) if self.run.decisions.exists() else None
+        spent = max([earlier.elapsed if earlier else 0.0, *(trial.ended for trial in self.journal.trials.values())])
+        self.budget = Budget(settings.seconds, settings.trials, self.started - spent)
+        catalogue = plugins.load(self.sources)
+        chosen = choice.choose(catalogue, settings)
+        self.method.check(self.method_settings, chosen)
+        if earlier:
+            earlier.check_settings(settings.fingerprints())
+            chosen = {name: entry for name, entry in chosen.items() if name in earlier.primitives}
+
+        hardware = Hardware.find()
+        self.pool = Pool(choose_backend(settings.backend), hardware, settings.workers or hardware.default_workers())
+        self.callback(self._clear_cache)
+        self.callback(self.pool.close)
+        self.progress.begin(self.budget)
+        self.callback(self.progress.end)
+        weights = choice.fetch_weights(chosen, settings, required=bool(settings.backbones or earlier))
+        self.chosen = {name: entry for name, entry in chosen.items() if not entry.pretrained or name in weights}
+        data = self._load_data(earlier)
+        self.decisions = earlier or Decisions(data.fingerprint, settings.fingerprints(), list(self.chosen))
+        self.decisions.accept_budget(self.budget)
+
+        measures = {name for name in settings.objectives if name not in BUILT_IN or name == "latency"}
+        measures |= {"latency"} if settings.limits.latency else set()
+        self.pool.open(Workplace(
+            data.folder, self.run.cache / "features", self.run.checkpoints, int(settings.evaluation.cache_gib * 2**30),
+            self.pool.size, settings.training, self.sources, weights, tuple(sorted(measures)),
+        ))  # fmt: skip
+        choice.check_plugins(self.chosen, data.format.shape, self._probe_layer)
+        self._make_evaluator(
+            Planner(catalogue, data.format.shape, len(data.classes), self._probe_layer), data, hardware
+        )
+
+    def _load_data(self, earlier: Decisions | None) -> Dataset:
+        self.progress.stage("loading the data")
+        folder, source = self.run.cache / "data", self.arrays or self.settings.data.path
+        if source is not None:
+            data = prepare(readers.read(source), self.settings.data, self.settings.seed, folder)
+        elif (folder / "dataset.json").exists():
+            data = Dataset.open(folder)
+        else:
+            raise UserError(
+                "this run was given arrays, which it does not keep: pass them again to gpnas.resume(data=...)"
+            )
+        if earlier and data.fingerprint != earlier.fingerprint:
+            raise UserError(f"the data has changed since the run began: {self.settings.data.path or 'the arrays'}")
+        sizes = ", ".join(f"{size:,} {split}" for split, size in data.sizes.items())
+        self.progress.stage(f"{len(data.classes)} classes at {'x'.join(map(str, data.format.shape))}: {sizes}")
+        return data
+
+    def _make_evaluator(self, planner: Planner, data: Dataset, hardware: Hardware) -> None:
+        settings, seconds = self.settings, self.budget.seconds
+        device = self._meet_workers(hardware)
+        cores, speed = 1 if device.gpu else hardware.cores, device.speed if seconds else 1.0
+        self.progress.stage(f"{self.pool.size} {device.backend} workers on the {'GPU' if device.gpu else 'CPU'}")
+        work = (
+            self.decisions.work
+            or settings.evaluation.work
+            or (timed_work(seconds, cores, speed) if seconds else UNTIMED_WORK)
+        )
+        self._decide(work=work)
+        trials = Trials(self.pool, self.journal, self.budget, settings.seed, settings.limits.latency)
+        trials.on_trial = self._report
+        schedule = Schedule(data.sizes, work, settings.training.epochs)
+        self.evaluator = Evaluator(planner, trials, schedule, Objectives(settings.objectives), settings.limits, speed)
+        self.finals = Finals(self.evaluator, cores, self.pool.size, self.decisions.round)
+        self._fronts: dict[int, list[Trial]] = {}
+        self._candidates = sum(rung == SCREEN for _, rung in self.journal.trials)
+
+    def _meet_workers(self, hardware: Hardware) -> Device:
+        """Measured while all the workers are at it, as they will be in the search."""
+        try:
+            devices = [
+                future.result().unwrap() for future in [self.pool.submit("measure") for _ in range(self.pool.size)]
+            ]
+        except TrialFailed as error:
+            raise UserError(f"the back end did not start: {error}; try `python -c 'import keras'`") from error
+        device = sorted(devices, key=lambda device: device.speed)[len(devices) // 2]
+        if hardware.gpus and not device.gpu:
+            remedy = f"pip install {GPU_INSTALL[device.backend]}"
+            log.warning(
+                "a GPU is present, but %s cannot use it, so this runs on the CPU; try: %s", device.backend, remedy
+            )
+        return device
+
+    def _probe_layer(self, *arguments: Any) -> Any:
+        return self.pool.submit("probe", *arguments).result().unwrap()
+
+    def _report(self, trial: Trial) -> None:
+        self._candidates += trial.rung == SCREEN
+        if not trial.error:
+            self._fronts[trial.rung] = self.evaluator.objectives.front([*self._fronts.get(trial.rung, []), trial])
+        self.progress.trial(trial, self._candidates, self._fronts[max(self._fronts)] if self._fronts else [])
+
+    def _clear_cache(self) -> None:
+        """Arrays exist nowhere else, so they stay until the run is finished."""
+        finished = self.run.decisions.exists() and Decisions.read(self.run.decisions).finished
+        shutil.rmtree(
+            self.run.cache if finished or self.settings.data.path else self.run.cache / "features", ignore_errors=True
+        )

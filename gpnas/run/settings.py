@@ -1,0 +1,89 @@
+"""Every setting of a run. docs/configuration.md is generated from these classes."""
+
+import re
+from typing import Any
+
+from pydantic import Field, field_validator
+
+from gpnas.data.dataset import DataSettings
+from gpnas.errors import suggest
+from gpnas.evaluation.objectives import Limits
+from gpnas.evaluation.schedule import EvaluationSettings
+from gpnas.methods import METHODS
+from gpnas.methods.gp import GpSettings
+from gpnas.spec.candidate import digest
+from gpnas.spec.section import Section
+from gpnas.training.jobs import BackendName, TrainingSettings
+
+DEFAULT_SECONDS = 600.0
+UNITS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+SPAN = r"(\d+(?:\.\d+)?)\s*(min|[smhd])\s*"
+
+
+class Settings(Section):
+    data: DataSettings = Field(default_factory=DataSettings)
+    method: str = Field(default="gp", description="`gp`, or `random` as its control.")
+    time: float | None = Field(default=None, gt=0, description="For the whole command: 90s, 5m, 1h30m. Default: 10m.")
+    trials: int | None = Field(
+        default=None, ge=1, description="Candidates to search. Without `time` the run repeats exactly."
+    )
+    seed: int = Field(default=0, ge=0, description="Of the splits, the search and each training.")
+    workers: int | None = Field(
+        default=None, ge=1, le=256, description="Default: one for each core, or three for each GPU."
+    )
+    backend: BackendName = Field(
+        default="auto", description="`auto` follows KERAS_BACKEND, or else prefers TensorFlow."
+    )
+    out: str | None = Field(
+        default=None, description="The run directory, new or empty. Default: a new one under `runs/`."
+    )
+    objectives: list[str] = Field(
+        default=["error", "parameters"],
+        min_length=1,
+        description="Of error, balanced_error, loss, parameters, macs, latency and your own. The first picks `best`.",
+    )
+    preprocessing: list[str] | None = Field(
+        default=None, description="Steps and features, by name or family. Default: all."
+    )
+    layers: list[str] | None = Field(default=None, description="Layers, by name or family. Default: all.")
+    backbones: list[str] | None = Field(
+        default=None, description="By name. Default: the small ones, if they can be fetched."
+    )
+    exclude: list[str] = Field(default=[], description="Primitives of any kind to leave out, by name or family.")
+    weights: str | None = Field(default=None, description="A folder of backbone weights, in place of Hugging Face.")
+    plugins: list[str] = Field(default=[], description="Python files or modules that declare primitives.")
+    limits: Limits = Field(default_factory=Limits)
+    evaluation: EvaluationSettings = Field(default_factory=EvaluationSettings)
+    training: TrainingSettings = Field(default_factory=TrainingSettings)
+    gp: GpSettings = Field(default_factory=GpSettings)
+
+    @field_validator("time", mode="before")
+    @classmethod
+    def _in_seconds(cls, value: Any) -> Any:
+        if not isinstance(value, str) or re.fullmatch(r"[\d.]+", value):
+            return value
+        if not re.fullmatch(f"({SPAN})+", value.strip().lower()):
+            raise ValueError("write a duration such as 90s, 5m or 1h30m")
+        return sum(float(number) * UNITS[unit] for number, unit in re.findall(SPAN, value.lower()))
+
+    @field_validator("method")
+    @classmethod
+    def _known_method(cls, name: str) -> str:
+        if name not in METHODS:
+            raise ValueError(f"choose one of {', '.join(METHODS)}{suggest(name, METHODS)}")
+        return name
+
+    @property
+    def seconds(self) -> float | None:
+        return self.time or (None if self.trials else DEFAULT_SECONDS)
+
+    def fingerprints(self) -> dict[str, str]:
+        """A digest of each setting that must not change while a run lasts."""
+        free: Any = dict.fromkeys(("time", "trials", "workers", "out", "weights", "plugins"), True)
+        free |= {"data": {"path"}, "evaluation": {"cache_gib"}}
+        # Defaults are left out, so that a release can add a setting and still resume older runs.
+        return {
+            key: digest(value)
+            for key, value in self.model_dump(exclude=free, exclude_defaults=True).items()
+            if value != {}
+        }

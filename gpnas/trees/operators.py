@@ -1,0 +1,208 @@
+"""EMADE's matings and mutations (Thite et al., 2021: Table 2, sections 3.3 and 3.4).
+
+As in DEAP, each changes its trees in place and returns them in a tuple. A tree that offers it no place is returned
+as it came.
+"""
+
+import random
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
+
+from deap import gp
+
+from gpnas.trees.generator import Nodes, generate, grow, is_backbone, pick, wrap, wrappers
+from gpnas.trees.parser import constant
+from gpnas.trees.space import IMAGES, TENSORS, Space
+
+Tree: TypeAlias = gp.PrimitiveTree
+Pair = tuple[Tree, Tree]
+Test = Callable[[Any], bool]
+TREE_HEIGHT = (3, 7)
+
+
+def crossover(first: Tree, second: Tree, pset: Space) -> Pair:
+    """Swap one subtree, of a type that both have."""
+    return gp.cxOnePoint(first, second)
+
+
+def crossover_ephemeral(first: Tree, second: Tree, pset: Space) -> Pair:
+    """Swap one hyperparameter."""
+    theirs = {node.ret for node in second if _is_constant(node)}
+    shared = list(dict.fromkeys(node.ret for node in first if _is_constant(node) and node.ret in theirs))
+    kind = random.choice(shared)  # the recipe is always shared
+    return _swap(first, second, lambda node: _is_constant(node) and node.ret is kind)
+
+
+def layer_crossover(first: Tree, second: Tree, pset: Space) -> Pair:
+    """Each child keeps its own layers above a cut, and takes the other's below it."""
+    return _swap(first, second, lambda node: node.ret is TENSORS)
+
+
+def expanding_crossover(first: Tree, second: Tree, pset: Space) -> Pair:
+    """Each child keeps all its layers, and gains the other's subtree on top of its own cut."""
+    cuts = [_pick(tree, lambda node: node.ret is TENSORS) for tree in (first, second)]
+    parts = [tree[cut] for tree, cut in zip((first, second), cuts, strict=True)]
+    for tree, cut, own, donor in zip((first, second), cuts, parts, reversed(parts), strict=True):
+        if any(map(_is_data, donor)):
+            tree[cut] = [part for node in donor for part in (own if _is_data(node) else [node])]
+    return first, second
+
+
+def _headless_chicken(mating: Callable[..., Pair], first: Tree, second: Tree, pset: Space) -> Pair:
+    for tree in (first, second):
+        mating(tree, Tree(generate(pset, *TREE_HEIGHT)), pset)
+    return first, second
+
+
+def headless_chicken(first: Tree, second: Tree, pset: Space) -> Pair:
+    """Cross each tree with a fresh random one."""
+    return _headless_chicken(crossover, first, second, pset)
+
+
+def headless_chicken_ephemeral(first: Tree, second: Tree, pset: Space) -> Pair:
+    """Give each tree one hyperparameter of a fresh random one."""
+    return _headless_chicken(crossover_ephemeral, first, second, pset)
+
+
+def _insert(tree: Tree, pset: Space, test: Test, keep: Test = lambda node: True) -> tuple[Tree]:
+    if place := _pick(tree, lambda node: test(node) and bool(wrappers(pset, node.ret, keep))):
+        tree[place] = wrap(pset, pick(pset, wrappers(pset, tree[place.start].ret, keep)), tree[place])
+    return (tree,)
+
+
+def insert(tree: Tree, pset: Space) -> tuple[Tree]:
+    """Wrap a node in a primitive of its own type."""
+    return _insert(tree, pset, lambda node: not node.ret.gene)
+
+
+def insert_modify(tree: Tree, pset: Space) -> tuple[Tree]:
+    """Halve or double a number, through a modifier node."""
+    return _insert(tree, pset, _is_constant)
+
+
+def add_layer(tree: Tree, pset: Space) -> tuple[Tree]:
+    """Splice in a random layer."""
+    return _insert(tree, pset, lambda node: node.ret is TENSORS, partial(_is_plain_layer, pset))
+
+
+def add_step(tree: Tree, pset: Space) -> tuple[Tree]:
+    """Splice in a random preprocessing step. It is not the paper's, where only `insert` does that, and rarely."""
+    return _insert(tree, pset, lambda node: node.ret is IMAGES)
+
+
+def ephemeral(tree: Tree, pset: Space) -> tuple[Tree]:
+    """Redraw one hyperparameter."""
+    return gp.mutEphemeral(tree, "one")
+
+
+def uniform(tree: Tree, pset: Space) -> tuple[Tree]:
+    """Replace a subtree by a new one."""
+    return gp.mutUniform(tree, partial(generate, min_=0, max_=2), pset)
+
+
+def shrink(tree: Tree, pset: Space) -> tuple[Tree]:
+    """Replace a primitive by one of its arguments."""
+    return gp.mutShrink(tree)
+
+
+def remove_layer(tree: Tree, pset: Space) -> tuple[Tree]:
+    """Splice out a layer. Of two branches, one stays."""
+    if place := _pick(tree, _is_layer):
+        tree[place] = _branch(tree, place)
+    return (tree,)
+
+
+def swap_layer(tree: Tree, pset: Space) -> tuple[Tree]:
+    """Replace a layer by a random one, on the same child."""
+    options = wrappers(pset, TENSORS, partial(_is_plain_layer, pset))
+    if options and (place := _pick(tree, _is_layer)):
+        tree[place] = wrap(pset, pick(pset, options), _branch(tree, place))
+    return (tree,)
+
+
+def _change(gene: str, tree: Tree, pset: Space) -> tuple[Tree]:
+    if place := _pick(tree, lambda node: _is_constant(node) and node.ret.gene.name == gene):
+        node = tree[place.start]
+        others = [choice for choice in node.ret.gene.choices if choice != node.value] or [node.value]
+        tree[place.start] = constant(pset, node.ret, random.choice(others))
+    return (tree,)
+
+
+def activation(tree: Tree, pset: Space) -> tuple[Tree]:
+    """Give one layer another activation."""
+    return _change("activation", tree, pset)
+
+
+def optimizer(tree: Tree, pset: Space) -> tuple[Tree]:
+    """Train with another optimizer."""
+    return _change("optimizer", tree, pset)
+
+
+def pretrained(tree: Tree, pset: Space) -> tuple[Tree]:
+    """Replace a backbone by another, keeping as much of its cut, resolution and tuning as fits."""
+    if place := _pick(tree, partial(is_backbone, pset)):
+        old = tree[place.start]
+        others = wrappers(pset, TENSORS, lambda node: is_backbone(pset, node) and node.name != old.name)
+        new = pick(pset, others) if others else old
+        child, *genes = _arguments(tree, place)
+        kept = [
+            constant(pset, kind, kind.gene.clamp(nodes[-1].value))
+            for kind, nodes in zip(new.args[1:], genes, strict=True)
+        ]
+        tree[place] = [new, *child, *(kept if others else (grow(pset, kind, 0)[0] for kind in new.args[1:]))]
+    return (tree,)
+
+
+MATINGS = (
+    crossover,
+    crossover_ephemeral,
+    headless_chicken,
+    headless_chicken_ephemeral,
+    layer_crossover,
+    expanding_crossover,
+)
+MUTATIONS = (
+    insert, insert_modify, ephemeral, uniform, shrink, swap_layer, remove_layer, add_layer,
+    activation, optimizer, pretrained, add_step,
+)  # fmt: skip
+
+
+def _is_constant(node: Any) -> bool:
+    return not node.arity and node.ret.gene is not None
+
+
+def _is_data(node: Any) -> bool:
+    return not node.arity and node.ret is TENSORS
+
+
+def _is_layer(node: Any) -> bool:
+    return bool(node.arity) and node.ret is TENSORS and TENSORS in node.args
+
+
+def _is_plain_layer(pset: Space, node: Any) -> bool:
+    return not is_backbone(pset, node)
+
+
+def _pick(tree: Tree, test: Test) -> Any:
+    """The slice of a random subtree whose root passes the test, or None."""
+    places = [index for index, node in enumerate(tree) if test(node)]
+    return tree.searchSubtree(random.choice(places)) if places else None
+
+
+def _swap(first: Tree, second: Tree, test: Test) -> Pair:
+    here, there = _pick(first, test), _pick(second, test)
+    first[here], second[there] = second[there], first[here]
+    return first, second
+
+
+def _arguments(tree: Tree, place: slice) -> list[Nodes]:
+    arguments, start = [], place.start + 1
+    while start < place.stop:
+        arguments.append(tree[tree.searchSubtree(start)])
+        start += len(arguments[-1])
+    return arguments
+
+
+def _branch(tree: Tree, place: slice) -> Nodes:
+    return random.choice([nodes for nodes in _arguments(tree, place) if nodes[0].ret is TENSORS])
