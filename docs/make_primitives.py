@@ -103,15 +103,23 @@ def gallery(steps: list[Primitive]) -> list[str]:
     return lines
 
 
-def main() -> None:
-    steps = sorted(built_in().values(), key=lambda step: (step.family, step.name))
+def listed() -> list[Primitive]:
+    return sorted(built_in().values(), key=lambda step: (step.family, step.name))
+
+
+def reference() -> list[str]:
+    steps = listed()
     lines = [INTRODUCTION]
     for kind in dict.fromkeys([*KINDS, *(step.kind for step in steps)]):
         if members := [step for step in steps if step.kind == kind]:
             lines += [f"## {KINDS.get(kind, kind.title())} ({len(members)})", ""]
         for family, group in groupby(members, lambda step: step.family):
             lines += [f"### {family}", "", *table(list(group)), ""]
-    lines += [GALLERY, *gallery([step for step in steps if step.kind == "preprocessing"])]
+    return lines
+
+
+def main() -> None:
+    lines = [*reference(), GALLERY, *gallery([step for step in listed() if step.kind == "preprocessing"])]
     (DOCS / "primitives.md").write_text("\n".join(lines))
 
 

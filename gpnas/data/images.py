@@ -118,7 +118,8 @@ class ImageFormat:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "ImageFormat":
-        return cls(**{name: tuple(value) if isinstance(value, list) else value for name, value in data.items()})
+        value_range = data["value_range"] and tuple(data["value_range"])
+        return cls(tuple(data["shape"]), data["max_side"], data["eight_bit"], value_range)
 
     def conform(self, stack: np.ndarray, from_files: bool) -> np.ndarray:
         if stack.shape[3] == 3 and self.shape[2] == 1:

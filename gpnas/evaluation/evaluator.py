@@ -13,7 +13,7 @@ from deap import base
 from gpnas.errors import InvalidCandidate
 from gpnas.evaluation.budget import BudgetSpent
 from gpnas.evaluation.journal import Entry, Trial
-from gpnas.evaluation.objectives import Fitness, Limits, Objectives
+from gpnas.evaluation.objectives import ERRORS, Fitness, Limits, Objectives
 from gpnas.evaluation.schedule import PROMOTED, SCREEN, Schedule
 from gpnas.evaluation.selection import promising, survivors, useful
 from gpnas.evaluation.trials import Order, Trials
@@ -46,6 +46,7 @@ class Evaluator:
         self.entries: dict[str, Entry] = {}
         self.rungs: dict[int, dict[str, Trial]] = {SCREEN: {}, PROMOTED: {}}
         self.generation = 0
+        self._plans: dict[str, Plan] = {}
         # A run sets these two. In a user's own loop there is one rung and no end.
         self.promote = 0.0
         self.cutoff: Callable[[], float] | None = None
@@ -121,8 +122,18 @@ class Evaluator:
         """The best of the first rung that have not trained on yet, as many as the share allows."""
         screened, promoted = self.scored(SCREEN), self.rungs[PROMOTED]
         places = max(0, ceil(self.promote * len(screened)) - len(promoted))
-        queue = promising(screened, self.objectives, self.planner.classes) if places else []
+        queue = promising(self.by_promise(screened), self.objectives, self.planner.classes) if places else []
         return [self.order(trial, PROMOTED, trial) for trial in queue if trial.id not in promoted][:places]
+
+    def by_promise(self, trials: Sequence[Trial]) -> list[Trial]:
+        """Trials of one rung, best first. A short training flatters shallow networks, which this allows for."""
+        ranked = self.objectives.rank(trials)
+        return sorted(ranked, key=self.projected) if self.objectives.names[0] in ERRORS else ranked
+
+    def projected(self, trial: Trial) -> float:
+        """The error to expect after the final training."""
+        headroom = self.schedule.headroom(self.plan_of(trial), trial.images, trial.samples)
+        return self.objectives.error(trial) * headroom
 
     def order(self, entry: Entry, rung: int, start_from: Trial | None = None) -> Order:
         plan = self.plan_of(entry)
@@ -147,7 +158,9 @@ class Evaluator:
             self.rungs.setdefault(trial.rung, {})[trial.id] = trial
 
     def plan_of(self, entry: Entry) -> Plan:
-        return self.plan(Candidate.from_json(entry.candidate))
+        if entry.id not in self._plans:
+            self._plans[entry.id] = self.plan(Candidate.from_json(entry.candidate))
+        return self._plans[entry.id]
 
     def _try_plan(self, individual: Genome) -> Plan | None:
         try:

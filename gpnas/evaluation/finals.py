@@ -17,8 +17,6 @@ LANE_EFFICIENCY = 0.88
 SMALL_FINALISTS = 2
 MIN_TRIALS = 32  # in five minutes or more; the champion gives up to half of its time to reach it
 SAVE_SECONDS = 1.0
-# Error falls about as this power of the data seen: images for frozen features, samples for the rest.
-FROZEN_SLOPE, TRAINED_SLOPE = 0.1, 0.17
 
 
 def timed_work(seconds: float, cores: int, speed: float) -> float:
@@ -64,9 +62,9 @@ class Finals:
         """Two leaders, then smaller models down the front; each as its latest trial in the search."""
         screened = self._scored(SCREEN)
         promoted = self._scored(PROMOTED) or screened
-        ranked = self._by_promise(promoted)
+        ranked = self.evaluator.by_promise(promoted)
         rival = next((trial for trial in ranked if trial.pretrained != ranked[0].pretrained), None)
-        if rival and self._projected(rival) < 1.25 * self._projected(ranked[0]):
+        if rival and self.evaluator.projected(rival) < 1.25 * self.evaluator.projected(ranked[0]):
             ranked.insert(1, rival)  # the two kinds learn at different rates, so a close call is not settled yet
         leaders = list({trial.id: trial for trial in ranked[: self.champions + 1]}.values())
         latest = {trial.id: trial for trial in [*screened, *promoted]}
@@ -90,7 +88,7 @@ class Finals:
         for _ in range(2):  # a smaller finalist may have beaten a larger one off the front
             self._play_off(self._reserves())
         field = self._scored(self.playoff) or finalists
-        champions = self._by_promise(field)[: self.champions]
+        champions = self.evaluator.by_promise(field)[: self.champions]
         self.evaluator.run([order for trial in champions if (order := self._final_order(trial, field))])
 
     def contenders(self) -> list[Trial]:
@@ -118,7 +116,7 @@ class Finals:
         if not field:
             return []
         front = self.objectives.front(field)
-        leader = self.objectives.values(self._by_promise(field)[0])
+        leader = self.objectives.values(self.evaluator.by_promise(field)[0])
         missing = SMALL_FINALISTS - sum(self._cheaper(trial, leader) for trial in front)
         last, played = self.objectives.values(front[-1]), self.evaluator.rungs[self.playoff]
         pool = [trial for trial in self._scored(SCREEN) if trial.id not in played and self._cheaper(trial, last)]
@@ -137,26 +135,11 @@ class Finals:
             if seconds < plan.cost.setup + 1 and (trial.id, self.final) not in self.evaluator.trials.journal.trials:
                 return None
             # Ask for more than the model says will fit, and let the clock end it.
-            effort = replace(
-                self._final_effort(trial, 1.5 * max(seconds, 1) * self.lanes * self.speed), seconds=seconds
-            )
+            effort = replace(self._final_effort(trial, 2 * max(seconds, 1) * self.lanes * self.speed), seconds=seconds)
             timeout = 1.2 * seconds + 10
         if effort.samples <= trial.samples and effort.images <= trial.images:
             return None
         return Order(trial, plan, self.final, replace(effort, cores=self.lanes), trial, timeout)
-
-    def _by_promise(self, trials: Sequence[Trial]) -> list[Trial]:
-        ranked = self.objectives.rank(trials)
-        return sorted(ranked, key=self._projected) if self.objectives.names[0].endswith("error") else ranked
-
-    def _projected(self, trial: Trial) -> float:
-        """The error to expect after the final training."""
-        plan, final = self.evaluator.plan_of(trial), self._final_effort(trial, self.work)
-        if plan.cost.prepare > 10 * plan.cost.forward and plan.frozen:
-            gain, slope = min(final.images, 1.5 * self.schedule.sizes["train"]) / max(1, trial.images), FROZEN_SLOPE
-        else:
-            gain, slope = min(final.samples, self.schedule.usual_samples) / max(1, trial.samples), TRAINED_SLOPE
-        return self.objectives.error(trial) * max(1.0, gain) ** -slope
 
     def _effort(self, trial: Trial, rung: int) -> Effort:
         return self.schedule.effort(self.evaluator.plan_of(trial), rung)

@@ -45,7 +45,7 @@ class Worker:
         self.environment = worker_environment(backend, gpu.name if gpu else None, cores)
         self.precision = "float32" if gpu is None else "mixed_bfloat16" if gpu.bfloat16 else "mixed_float16"
         self.place: Workplace | None = None
-        self.closed = False
+        self.closed = self._briefed = False
         self._pipe = Lock()
         self._spawn()
 

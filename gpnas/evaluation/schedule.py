@@ -39,10 +39,13 @@ RUNGS = (Rung(1 / 100, 2048, 12, 384), Rung(1 / 32, 6144, 24, 1024), Rung(1 / 12
 UNTIMED_WORK = 100.0
 USUAL_WORK = 280.0  # five minutes on two cores; more than this buys both longer rungs and more candidates
 SAMPLES_PER_ROOT_IMAGE = 1400  # a network of the right size for USUAL_WORK sees this many x sqrt(images)
-CHEAP_SHARE = 0.3  # of a rung's work, which even the cheapest network may use
+CHEAP_SHARE = 0.22  # of a rung's work, which even the cheapest network may use
 PREPARE_SHARE = 1.3  # of a rung's work, for filling the cache, which later trials reuse
 FINAL_EPOCHS, FROZEN_EPOCHS = 60, 20
 MIN_STEPS = 16
+# Error falls about as a power of the training: hardly at all for a linear model, and fastest for a deep one.
+SLOPE, SLOPE_PER_LAYER, SLOPE_DEPTH, SLOPE_AUGMENTED = 0.05, 0.035, 4, 0.015
+FROZEN_SLOPE = 0.07  # as a power of the images that a frozen backbone has seen
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,17 @@ class Schedule:
         screening = self.modelled(plan, least) / (2.5 * RUNGS[SCREEN].share * self.work / self._growth + 2)
         scoring = (self.sizes["validation"] + self.sizes["test"]) * plan.cost.per_prediction / (0.2 * self.work + 2)
         return max(screening, min(scoring, plan.cost.per_prediction / 1e-4))
+
+    def headroom(self, plan: Plan, images: int, samples: int) -> float:
+        """The share of its error that a candidate trained this far may be expected to keep after the final."""
+        final = self.final_effort(plan, self.work, images)
+        augmented = plan.candidate.recipe.augmentation != "none" and plan.depth > 1
+        slope = SLOPE + SLOPE_PER_LAYER * min(plan.depth, SLOPE_DEPTH) + SLOPE_AUGMENTED * augmented
+        gain = min(final.samples, self.usual_samples) / max(1, samples)
+        if plan.frozen:
+            new_images = min(final.images, 1.5 * self.sizes["train"]) / max(1, images)
+            return max(1.0, new_images) ** -FROZEN_SLOPE * max(1.0, gain) ** -(slope - SLOPE)
+        return max(1.0, gain) ** -slope
 
     @property
     def usual_samples(self) -> float:

@@ -20,15 +20,14 @@ def useful(trials: Sequence[Trial], classes: int) -> list[Trial]:
     return [trial for trial in trials if trial.validation["balanced_accuracy"] >= bar]
 
 
-def promising(trials: Sequence[Trial], objectives: Objectives, classes: int) -> list[Trial]:
-    """Trials of one rung, in the order in which they deserve more training.
+def promising(ranked: Sequence[Trial], objectives: Objectives, classes: int) -> list[Trial]:
+    """Trials of one rung, given best first, in the order in which they deserve more training.
 
     Pretrained networks learn early and others late, so each kind has a queue; the Pareto front has the third.
     """
-    ranked = objectives.rank(trials)
     kinds = [[trial for trial in ranked if trial.pretrained == kind] for kind in (True, False)]
-    kinds = sorted(filter(None, kinds), key=lambda own: objectives.values(own[0]))
-    front = thin_out(objectives.front(useful(trials, classes)), objectives)
+    kinds = sorted(filter(None, kinds), key=lambda own: ranked.index(own[0]))
+    front = thin_out(objectives.front(useful(ranked, classes)), objectives)
     # The kind in the lead gets two turns in every round.
     queues = [kinds[0][0::2], *kinds[1:], front[1:], kinds[0][1::2]] if kinds else []
     return list({trial.id: trial for trial in chain(*zip_longest(*queues)) if trial}.values())

@@ -55,7 +55,8 @@ class Trials:
     def _submit(self, order: Order) -> "Future[Done]":
         name = f"{order.entry.id}-{order.rung}"
         seed = int(digest([self.seed, name]), 16) % (1 << 31)
-        job = TrainJob(order.plan, order.effort, seed, name, order.start_from and order.start_from.name, order.timeout)
+        start = order.start_from.name if order.start_from else None
+        job = TrainJob(order.plan, order.effort, seed, name, start, order.timeout)
         return self.pool.submit("train", job, timeout=order.timeout and order.timeout + GRACE_SECONDS)
 
     def _abandon(self, running: dict["Future[Done]", Order]) -> None:

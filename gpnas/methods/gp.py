@@ -15,7 +15,7 @@ from gpnas.errors import InvalidCandidate, UserError, suggest
 from gpnas.evaluation.evaluator import Evaluator
 from gpnas.evaluation.objectives import Fitness
 from gpnas.methods.guard import Guard
-from gpnas.registry import Catalogue
+from gpnas.registry import Catalogue, Primitive
 from gpnas.spec.candidate import Candidate
 from gpnas.spec.section import Section
 from gpnas.trees import operators, seeds
@@ -83,12 +83,29 @@ class Individual(gp.PrimitiveTree):
 
 
 def check(settings: GpSettings, catalogue: Catalogue) -> None:
-    """Name a mistake in the user's seed trees before any data is read."""
+    """Name a mistake in the user's mutations or seed trees before any data is read."""
     pset = Space(catalogue)
+    for entry in catalogue.values():
+        if entry.kind == "mutation":
+            _check_mutation(entry, pset)
     for source in settings.seeds:
         if source not in seeds.bundled():
             for tree in seeds.read_seeds(source):
                 parse(pset, tree)
+
+
+def _check_mutation(entry: Primitive, pset: Space) -> None:
+    state = random.getstate()
+    random.seed(0)
+    try:
+        result = entry.function(Individual(generate(pset, *operators.TREE_HEIGHT), pset), pset)
+        if not isinstance(result, tuple) or len(result) != 1 or not isinstance(result[0], Individual):
+            raise TypeError("it must change the tree in place and return it as `(tree,)`")
+        parse(pset, str(result[0]))
+    except Exception as error:
+        raise UserError(f"the mutation {entry.name!r} is faulty: {error!r}") from error
+    finally:
+        random.setstate(state)
 
 
 def make_toolbox(settings: GpSettings, catalogue: Catalogue, evaluator: Evaluator) -> base.Toolbox:

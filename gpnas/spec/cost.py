@@ -11,6 +11,7 @@ PER_ACTIVATION = 1.5e-9
 PER_UPDATED_WEIGHT = 12e-9
 PER_STEP = 2e-3
 TRAINING_PASSES = 3  # forward, and backward for inputs and for weights
+FROZEN_DISCOUNT = 0.7  # with nothing kept for a backward pass, a frozen layer's operations fuse
 TUNING_PENALTY = 1.5  # a backbone's many small layers are slower backwards than their size suggests
 SETUP, SETUP_PER_LAYER, SETUP_PER_STAGE = 0.5, 0.08, 0.4
 

@@ -32,6 +32,7 @@ class Plan:
     classes: int
     parameters: int
     macs: int
+    depth: int  # of the layers that learn, about how many weighted operations lie in a row
     cost: cost.Cost
 
     @property
@@ -68,6 +69,7 @@ class Planner:
         candidate = replace(candidate, recipe=replace(candidate.recipe, resolution=side))
         step_shapes, prepare = self._plan_steps(candidate)
         shapes = [step_shapes[step] for step in candidate.inputs]
+        depths = [0] * len(shapes)
         frozen: list[int] = []
         parameters = macs = 0
         forward, step, setup = 0.0, cost.PER_STEP, cost.SETUP
@@ -79,8 +81,10 @@ class Planner:
             setup += cost.SETUP_PER_STAGE if pretrained else cost.SETUP_PER_LAYER
             if self._is_frozen(layer, shapes, len(candidate.inputs), frozen):
                 frozen.append(number)
-                prepare += cost.layer_seconds(footprint)
+                depths.append(0)
+                prepare += cost.FROZEN_DISCOUNT * cost.layer_seconds(footprint)
                 continue
+            depths.append(max(depths[value] for value in layer.inputs) + (2 if pretrained else footprint.macs > 0))
             forward += cost.layer_seconds(footprint) * (cost.TUNING_PENALTY if pretrained else 1)
             step += cost.PER_UPDATED_WEIGHT * footprint.parameters
             step += cost.muon_seconds(footprint) if candidate.recipe.optimizer == "muon" and not pretrained else 0
@@ -88,7 +92,7 @@ class Planner:
         step += cost.PER_UPDATED_WEIGHT * head.parameters
         plan = Plan(
             candidate, digest(candidate), step_shapes[IMAGE], tuple(shapes), tuple(frozen), self.classes,
-            parameters + head.parameters, macs + head.macs, cost.Cost(prepare, 0.0, step, setup),
+            parameters + head.parameters, macs + head.macs, depths[-1], cost.Cost(prepare, 0.0, step, setup),
         )  # fmt: skip
         forward += cost.layer_seconds(head) + cost.PER_ACTIVATION * sum(prod(shapes[n]) for n in plan.feeds)
         return replace(plan, cost=replace(plan.cost, forward=forward))

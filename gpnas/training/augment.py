@@ -8,7 +8,7 @@ from keras import ops
 from gpnas.spec.candidate import orientations
 from gpnas.types import Shape
 
-SHIFT = 1 / 14  # of a side
+SHIFT, MIN_SHIFT = 1 / 14, 1  # of a side; in pixels
 # Optical densities of haematoxylin, eosin and DAB (Ruifrok and Johnston, 2001).
 STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
 STAIN_GAIN, STAIN_OFFSET = 0.25, 0.03
@@ -25,7 +25,7 @@ class Augmenter:
         """For each input, the arguments that `gather` takes after the data."""
         rows = rows.astype(np.int32)
         orientation = self.rng.integers(self.orientations, size=(len(rows), 1))
-        shift = self.rng.uniform(-1, 1, (2, len(rows), 1)) * (0 if self.kind == "mirror" else SHIFT)
+        shift = self.rng.uniform(-1, 1, (2, len(rows), 1)) * (self.kind != "mirror")
         moves = []
         for shape in self.shapes:
             if self.kind == "none" or len(shape) != 3:
@@ -48,7 +48,7 @@ class Augmenter:
 
 
 def _positions(side: int, shift: np.ndarray, reverse: np.ndarray) -> np.ndarray:
-    positions = np.clip(np.arange(side) + np.rint(shift * max(side, 1 / SHIFT)).astype(int), 0, side - 1)
+    positions = np.clip(np.arange(side) + np.rint(shift * max(side * SHIFT, MIN_SHIFT)).astype(int), 0, side - 1)
     return np.where(reverse, side - 1 - positions, positions)
 
 

@@ -94,11 +94,20 @@ def stepper(optimizer: keras.optimizers.Optimizer, size: int) -> tuple[list[Any]
     return [], stateful
 
 
-def fuse_batch_norm(layer: keras.layers.BatchNormalization) -> None:
-    """Train through TensorFlow's fused kernel, which halves the time to trace. The layer must have momentum 0."""
-    plain = layer.axis == -1 and layer.center and layer.scale and layer.trainable
-    if NAME == "tensorflow" and plain and len(layer.gamma.shape) == 1 and len(layer.input.shape) == 4:
-        layer.call = partial(_fused_batch_norm, layer, layer.call)
+def speed_up(layer: keras.Layer) -> None:
+    """Steer a layer that is about to train round TensorFlow's slow paths. It must not be saved afterwards."""
+    if NAME != "tensorflow":
+        return
+    if type(layer) is keras.layers.BatchNormalization and layer.momentum == 0 and len(layer.input.shape) == 4:
+        if layer.axis == -1 and layer.center and layer.scale and layer.trainable:
+            layer.call = partial(_fused_batch_norm, layer, layer.call)  # halves the time to trace
+    elif type(layer) is keras.layers.Conv2D and layer.padding == "same" and layer.dilation_rate == (1, 1):
+        sides = list(zip(layer.input.shape[1:3], layer.kernel_size, layer.strides, strict=True))
+        # Where the kernel is larger than the map, oneDNN's backward pass is 50 times slower unless we pad for it.
+        if any(side < kernel for side, kernel, _ in sides):
+            totals = [max(0, (side - 1) // stride * stride + kernel - side) for side, kernel, stride in sides]
+            margins, stock = [(0, 0), *((total // 2, total - total // 2) for total in totals), (0, 0)], layer.call
+            layer.padding, layer.call = "valid", lambda inputs: stock(ops.pad(inputs, margins))
 
 
 def _fused_batch_norm(layer: Any, stock: Function, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:

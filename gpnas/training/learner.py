@@ -36,7 +36,7 @@ class Learner:
         for layer in model.layers:
             if isinstance(layer, keras.layers.BatchNormalization):
                 layer.momentum = 0.0  # averaged in `_update` instead, where early steps can count for more
-                backend.fuse_batch_norm(layer)
+            backend.speed_up(layer)
         pretrained = {
             id(weight) for layer in model.layers if id(layer) in pretrained_layers for weight in layer.weights
         }

@@ -29,6 +29,7 @@ OPTIMIZERS: dict[str, tuple[str, dict[str, Any]]] = {
 MUON_RATE, MUON_MOMENTUM, MUON_MAX_SIDE = 0.05, 0.8, 256
 PRETRAINED_RATE = 0.15
 VECTOR_RATE = 4.0  # biases and BatchNorm scales have far to go in a short training
+HEAD_WIDTH = 256  # an output layer that reads fewer values than this needs larger weights
 MAX_GRADIENT_NORM = 10.0
 
 
@@ -53,6 +54,7 @@ class FlatOptimizer:
         fresh = [index for index in hidden if id(variables[index]) not in pretrained]
         self.muon = [index for index in fresh if recipe.optimizer == "muon" and _suits_muon(self.shapes[index])]
         rates = [PRETRAINED_RATE if id(variable) in pretrained else _rate(variable.shape) for variable in variables]
+        rates[-2] = max(rates[-2], min(VECTOR_RATE, HEAD_WIDTH / self.shapes[-2][0]))
         decays = [
             decay * ADAM["learning_rate"] * rate * (len(shape) > 1)
             for rate, shape in zip(rates, self.shapes, strict=True)
@@ -61,7 +63,9 @@ class FlatOptimizer:
             rates[index], decays[index] = MUON_RATE, decay * MUON_RATE
         name, options = OPTIMIZERS[recipe.optimizer]
         inner, self._step = backend.stepper(getattr(keras.optimizers, name)(**options), sum(sizes))
-        per_weight = [ops.convert_to_tensor(np.repeat(np.float32(values), sizes)) for values in (rates, decays)]
+        per_weight = [
+            ops.convert_to_tensor(np.repeat(np.array(values, np.float32), sizes)) for values in (rates, decays)
+        ]
         self.state = [inner, ops.zeros(sum(sizes) if self.muon else 0), *per_weight]
 
     def update(self, state: list[Any], weights: Any, gradient: Any, rate: Any) -> tuple[list[Any], Any]:

@@ -55,7 +55,7 @@ class Trainer:
         marks = [monotonic()]
         cost, effort = self.plan.cost, self.effort
         share = 1 / (1 + effort.samples * cost.per_sample(self.recipe.batch_size) / (effort.images * cost.prepare))
-        stop = monotonic() + max(share, 0.4) * (deadline - monotonic())
+        stop = monotonic() + share * (deadline - monotonic())
         for chunk, _ in enumerate(self._read("train", list(self.features.chunks("train", effort.images)))):
             self.chunks.append(chunk)
             marks.append(monotonic())

@@ -1,0 +1,110 @@
+"""Small data sets, a fake trainer, and a way to run the command."""
+
+import json
+import math
+import random
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from gpnas.evaluation.pool import Done
+from gpnas.training.jobs import Device, Trained, TrialFailed
+
+ROOT = Path(__file__).parent.parent
+GPNAS = [sys.executable, "-m", "gpnas"]
+CLASSES = ("across", "blob", "down")
+# Short trainings of a few layers, so that a real search takes seconds.
+QUICK = {"backbones": [], "evaluation.work": 2}
+QUICK_FLAGS = [part for key, value in QUICK.items() for part in ("--set", f"{key}={value}")]
+TINY = "learner(image, global_max_pool(conv_block(data, 8)), 'muon', 1.0, 32)"
+
+
+def shapes(count=180, side=12, seed=0):
+    """Noisy RGB images of a horizontal bar, a square or a vertical bar, with text labels."""
+    rng = np.random.default_rng(seed)
+    images, kinds = rng.integers(0, 80, (count, side, side, 3), np.uint8), np.arange(count) % 3
+    for image, kind, at in zip(images, kinds, rng.integers(1, side - 5, count), strict=True):
+        image[[np.s_[at], np.s_[at : at + 4, at : at + 4], np.s_[:, at]][kind]] += 170
+    return images, np.array(CLASSES)[kinds]
+
+
+def write_folders(root, images, labels):
+    for number, (image, label) in enumerate(zip(images, labels, strict=True)):
+        (root / label).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(root / label / f"{number:04}.png")
+    return root
+
+
+def command(*arguments, **options):
+    return subprocess.run([*GPNAS, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options)
+
+
+def journal(run):
+    return [json.loads(line) for line in (Path(run) / "trials.jsonl").read_text().split("\n")[:-1]]
+
+
+def outcome(run):
+    """What must repeat between two runs of one seed."""
+    trials = sorted((one["number"], one["rung"], one["expression"], one["validation"]) for one in journal(run))
+    return trials, json.loads((Path(run) / "result.json").read_text())["front"]
+
+
+class FakePool:
+    """Stands in for the workers. Accuracy grows with convolution blocks, size and training; jobs end in any order."""
+
+    jobs: list
+    fails = staticmethod(lambda job: False)
+    before_job = staticmethod(lambda job: None)
+    gpu = False
+    pace = 0.0  # seconds slept for each modelled second
+
+    def __init__(self, backend, hardware, size):
+        self.size, self.threads, self.jitter = size, ThreadPoolExecutor(size), random.Random()
+
+    def open(self, place):
+        self.place = place
+        place.checkpoints.mkdir(exist_ok=True)
+
+    def submit(self, name, *arguments, timeout=None):
+        return self.threads.submit(self._run, name, arguments)
+
+    def abandon(self, jobs):
+        wait([job for job in jobs if not job.cancel()])
+
+    def close(self):
+        self.threads.shutdown(cancel_futures=True)
+
+    def _run(self, name, arguments):
+        started = time.monotonic()
+        time.sleep(self.jitter.random() / 500)
+        return Done(getattr(self, name)(*arguments), started, time.monotonic())
+
+    def measure(self):
+        return Device(1.0, self.gpu, "tensorflow")
+
+    def train(self, job):
+        self.before_job(job)
+        self.jobs.append(job)
+        if self.fails(job):
+            return TrialFailed("the loss is not finite")
+        plan, effort = job.plan, job.effort
+        modelled = (
+            plan.cost.setup + effort.samples * plan.cost.per_sample(plan.candidate.recipe.batch_size) / effort.cores
+        )
+        time.sleep(self.pace * min(modelled, effort.seconds or modelled))
+        blocks = sum(layer.op in ("conv_block", "residual") for layer in plan.candidate.layers)
+        merit = blocks + math.log10(plan.parameters) + math.log10(effort.samples) + job.seed % 100 / 1000
+        scores = {"accuracy": 1 - 2 / merit, "balanced_accuracy": 1 - 2 / merit, "loss": 1 / merit}
+        scores |= dict.fromkeys(self.place.measures, plan.macs / 100000.0)
+        (self.place.checkpoints / f"{job.checkpoint}.npz").write_text(json.dumps(scores))
+        return Trained(scores, effort.images, effort.samples, {})
+
+    def ship(self, job):
+        self.jobs.append(job)
+        job.folder.mkdir(parents=True, exist_ok=True)
+        return dict.fromkeys(job.splits, json.loads((self.place.checkpoints / f"{job.checkpoint}.npz").read_text()))

@@ -1,0 +1,35 @@
+"""The generated pages are current, and the docs' trees and links hold."""
+
+import re
+import runpy
+
+import pytest
+from support import ROOT
+
+from gpnas.methods.gp import RATES
+from gpnas.registry import built_in
+from gpnas.trees.parser import parse
+from gpnas.trees.space import Space
+
+DOCS = ROOT / "docs"
+
+
+def test_the_configuration_page_is_current():
+    assert runpy.run_path(DOCS / "make_configuration.py")["page"]() == (DOCS / "configuration.md").read_text()
+
+
+def test_the_primitives_page_is_current():
+    assert "\n".join(runpy.run_path(DOCS / "make_primitives.py")["reference"]()) in (DOCS / "primitives.md").read_text()
+
+
+def test_the_method_page_has_a_valid_tree_and_the_real_rates():
+    page = (DOCS / "gp.md").read_text()
+    assert parse(Space(built_in()), re.search(r"```python\n(.*?)```", page, re.S)[1])
+    rows = re.findall(r"^\| (`.*?`) \| ([\d.]+) \|", page, re.M)
+    assert {name: float(rate) for names, rate in rows for name in re.findall(r"\w+", names)} == RATES
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -1,0 +1,138 @@
+"""The command, with real workers and real training."""
+
+import csv
+import json
+import os
+import pty
+import signal
+import subprocess
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+from support import GPNAS, QUICK_FLAGS, TINY, command, journal, outcome, shapes, write_folders
+
+import gpnas
+from gpnas import config
+from gpnas.methods import METHODS
+
+
+def search(folders, out, *more):
+    return ["run", "--data", folders, "--trials", 9, "--workers", 2, "--out", out, *QUICK_FLAGS, *more]
+
+
+def start(arguments, out, trials, **options):
+    """Start a run, and return once it has finished that many trainings."""
+    process = psutil.Popen([*GPNAS, *map(str, arguments)], stdout=subprocess.PIPE, text=True, **options)
+    while not (out / "trials.jsonl").exists() or len(journal(out)) < trials:
+        assert process.poll() is None
+        time.sleep(0.05)
+    return process
+
+
+@pytest.fixture(scope="module")
+def finished(folders, tmp_path_factory):
+    out = tmp_path_factory.mktemp("finished") / "run"
+    done = command(*search(folders, out))
+    assert done.returncode == 0, done.stderr
+    return out, done
+
+
+def test_run_reports_on_the_right_streams_and_show_agrees(finished):
+    out, done = finished
+    result = json.loads(command("show", out, "--json").stdout)
+    assert result == json.loads((out / "result.json").read_text())
+    assert (result["format"], result["trials"], result["failed"]) == (1, 9, 0) and result["best"] == result["front"][0]
+    assert result["best"]["test"]["accuracy"] > 0.85
+    assert command("show", out).stdout == done.stdout and result["best"]["expression"] in done.stdout
+    assert all(line.startswith("[") for line in done.stderr.splitlines()) and "\x1b" not in done.stderr
+    assert not (out / "cache").exists()
+
+
+def test_predict_and_evaluate_on_new_images(finished, tmp_path):
+    write_folders(tmp_path / "new", *shapes(30, side=24, seed=9))
+    write_folders(tmp_path / "same", *shapes(30, seed=9))
+    predicted = command("predict", finished[0], "same/", "new/blob/0001.png", cwd=tmp_path)
+    rows = list(csv.DictReader(predicted.stdout.splitlines()))
+    assert list(rows[0]) == ["path", "label", "confidence"] and not predicted.stderr
+    assert [rows[0]["path"], rows[-1]["path"], len(rows)] == ["same/across/0000.png", "new/blob/0001.png", 31]
+    accuracy = sum(row["path"].split("/")[1] == row["label"] for row in rows[:30]) / 30
+    assert (
+        json.loads(command("evaluate", finished[0], tmp_path / "same", "--json").stdout)["accuracy"] == accuracy > 0.85
+    )
+
+
+def test_every_model_on_the_front_loads_and_has_the_size_it_claims(finished):
+    from gpnas.training.builder import count_parameters
+
+    for member in json.loads((finished[0] / "result.json").read_text())["front"]:
+        model = gpnas.load(finished[0], pick=member["id"][:8])
+        assert count_parameters(model.network) == member["parameters"] and len(model.predict(shapes(5)[0])) == 5
+    with pytest.raises(gpnas.UserError, match="zzz"):
+        gpnas.load(finished[0], pick="zzz")
+
+
+def test_a_killed_run_leaves_no_worker_and_resumes_to_the_same_result(finished, folders, tmp_path):
+    process = start(search(folders, tmp_path / "run"), tmp_path / "run", 4)
+    workers = process.children()
+    process.kill()
+    process.communicate()
+    psutil.wait_procs(workers, 10)
+    for worker in workers:
+        with suppress(psutil.NoSuchProcess):
+            assert worker.status() == psutil.STATUS_ZOMBIE
+    before = journal(tmp_path / "run")
+    assert "gpnas resume" in command("show", tmp_path / "run").stdout
+    assert command("resume", tmp_path / "run").returncode == 0
+    assert journal(tmp_path / "run")[: len(before)] == before and outcome(tmp_path / "run") == outcome(finished[0])
+
+
+def test_ctrl_c_on_a_terminal_leaves_usable_models(folders, tmp_path):
+    screen, terminal = pty.openpty()
+    arguments = ["run", "--data", folders, "--time", "1h", "--out", tmp_path / "run", *QUICK_FLAGS]
+    with (tmp_path / "screen").open("wb") as file:
+        reader = subprocess.Popen(["cat"], stdin=screen, stdout=file, stderr=subprocess.DEVNULL)
+    options = {"stderr": terminal, "start_new_session": True, "env": {**os.environ, "TERM": "xterm"}}
+    process = start(arguments, tmp_path / "run", 5, **options)
+    os.killpg(process.pid, signal.SIGINT)
+    assert "Interrupted" in process.communicate()[0] and process.returncode == 130
+    for descriptor in (terminal, screen):
+        os.close(descriptor)
+    reader.wait()
+    shown = (tmp_path / "screen").read_text()
+    assert "of 60:00" in shown and "learner(" in shown and "Traceback" not in shown
+    x, y = shapes(30, seed=4)
+    assert (gpnas.load(tmp_path / "run").predict(x) == y).mean() > 0.6
+
+
+def test_train_scores_the_saved_weights_on_the_users_own_test_split(tmp_path):
+    for seed, split in enumerate(("train", "val", "test")):
+        write_folders(tmp_path / "data" / split, *shapes(90 if split == "train" else 30, seed=seed))
+    done = command("train", TINY, "--data", "data", *QUICK_FLAGS, "--set", "objectives=[error, latency]", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    (run,) = (tmp_path / "runs").iterdir()
+    (member,) = json.loads((run / "result.json").read_text())["front"]
+    assert gpnas.load(run).evaluate(tmp_path / "data") == pytest.approx(member["test"], abs=1e-4)
+    assert member["validation"]["latency"] > 0
+
+
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "gp"])
+def test_the_other_methods(folders, tmp_path, method):
+    done = command(*search(folders, tmp_path / "run", "--method", method, "--set", "gp.initial=2", "--trials", 4))
+    assert done.returncode == 0, done.stderr
+    assert json.loads((tmp_path / "run/result.json").read_text())["best"]["test"]["accuracy"] > 0.8
+
+
+@pytest.mark.parametrize("name", config.bundled())
+def test_every_bundled_config_runs_on_stand_in_data(name, tmp_path, request):
+    write_folders(tmp_path / "data", *shapes(30, side=32))
+    # The large backbones are downloaded only by the full checks.
+    small = ["--set", "backbones=[mobilenet_v3]"] * (not os.environ.get("GPNAS_FULL_TESTS"))
+    if wants_backbones := config.load(name, {}).backbones != []:
+        request.getfixturevalue("mobilenet")
+    flags = ["--data", "data", "--trials", 2, "--out", "run", "--set", "evaluation.work=2", *small * wants_backbones]
+    done = command("run", name, *flags, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    result = json.loads((tmp_path / "run/result.json").read_text())
+    assert (result["trials"], result["failed"]) == (2, 0)

@@ -1,0 +1,206 @@
+"""Building and training real Keras models, in this process."""
+
+import random
+from dataclasses import replace
+from threading import Event
+
+import keras
+import numpy as np
+import pytest
+from support import TINY, shapes
+
+from gpnas.data import readers
+from gpnas.data.dataset import DataSettings, prepare
+from gpnas.errors import InvalidCandidate
+from gpnas.registry import built_in
+from gpnas.spec.plan import Planner
+from gpnas.training import augment, features, trainer
+from gpnas.training.builder import count_parameters
+from gpnas.training.jobs import Effort, Interrupted, ShipJob, TrainingSettings, TrainJob, TrialFailed, Workplace
+from gpnas.training.model import Model
+from gpnas.training.optimizers import OPTIMIZERS
+from gpnas.training.workshop import Workshop
+from gpnas.trees.generator import generate
+from gpnas.trees.parser import parse
+from gpnas.trees.space import Space
+
+PSET = Space(built_in())
+LAYERS = [entry for entry in built_in().values() if entry.kind == "layer"]
+
+
+class Bench:
+    def __init__(self, folder, data=None, weights=None, cache_bytes=1 << 28, **training):
+        self.folder, self.data = folder, prepare(readers.read(data or shapes(300)), DataSettings(), 0, folder / "data")
+        place = Workplace(
+            self.data.folder, folder / "cache", folder / "weights", cache_bytes, 1, TrainingSettings(**training)
+        )
+        self.workshop = Workshop(replace(place, weights=weights or {}), Event(), "float32")
+        self.planner = Planner(built_in(), self.data.format.shape, len(self.data.classes), self.workshop.probe)
+
+    def plan(self, text):
+        return self.planner.plan(PSET.interpret(parse(PSET, text)))
+
+    def train(self, text, samples=1500, start_from=None, timeout=None, **effort):
+        plan = self.plan(text)
+        effort = Effort(self.data.sizes["train"] * plan.views, samples, 1000, **effort)
+        return self.workshop.train(TrainJob(plan, effort, 7, "last", start_from, timeout))
+
+    def ship(self, text):
+        scores = self.workshop.ship(ShipJob(self.plan(text), "last", self.folder / "model", ("validation", "test")))
+        return scores, Model.open(self.folder / "model", self.folder / "plugins", trust=False)
+
+
+@pytest.fixture
+def bench(tmp_path):
+    yield Bench(tmp_path)
+    keras.config.set_dtype_policy("float32")
+
+
+@pytest.mark.parametrize("entry", LAYERS, ids=lambda entry: entry.name)
+def test_a_layers_rule_matches_the_layer(bench, entry):
+    random.seed(entry.name)
+    built = 0
+    for shape in [(8, 8, 1), (7, 12, 3), (1, 1, 5), (2, 3, 16), (10,)] * 3:
+        params = tuple((gene.name, gene.draw()) for gene in entry.genes)
+        inputs = (shape, random.choice([shape, (4, 4, 2)]))[: len(entry.inputs)]
+        try:
+            ruled = entry.shape(*inputs, **dict(params))
+        except ValueError:
+            continue
+        assert ruled[:3] == bench.workshop.probe(entry.name, params, inputs)[:3]
+        built += 1
+    assert built >= 5
+
+
+def test_inferred_shapes_and_parameters_equal_the_real_ones(tmp_path):
+    bench = Bench(tmp_path, (shapes(60, 20)[0][:, :14], shapes(60)[1]))
+    pset = Space({name: entry for name, entry in built_in().items() if not entry.pretrained})
+    random.seed(0)
+    checked = 0
+    while checked < 25:
+        try:
+            plan = bench.planner.plan(pset.interpret(generate(pset, 2, 6)))
+        except InvalidCandidate:
+            continue
+        model, _ = bench.workshop.builder.trainable_part(plan)
+        inputs = features.Features(bench.workshop.store, plan).read("train", 0)
+        assert count_parameters(model) == plan.parameters
+        assert [values.shape[1:] for values in inputs] == [tuple(tensor.shape[1:]) for tensor in model.inputs]
+        checked += 1
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_every_optimizer_learns(bench, optimizer):
+    assert bench.train(TINY.replace("muon", optimizer), 3000).validation["accuracy"] > 0.85
+
+
+def test_a_training_repeats_exactly_and_can_go_on_from_its_weights(bench):
+    text = "learner(image, dense(dropout(conv(data, 8, 3, 2, 'valid', 'elu', 0.001))), augmentation='shift')"
+    first, second = (bench.train(text, 300, cores=2).validation for _ in range(2))
+    assert first == second and bench.train(text, 300, "last").validation["loss"] < first["loss"]
+
+
+def test_batch_norm_statistics_are_fresh_after_a_few_steps(bench):
+    text = "learner(image, global_max_pool(batch_norm(conv(data, 8))), 'adam', 0.25)"
+    bench.train(text, 256)
+    _, model = bench.ship(text)
+    inner = next(layer for layer in model.network.layers if isinstance(layer, keras.Model))
+    norm = next(layer for layer in inner.layers if isinstance(layer, keras.layers.BatchNormalization))
+    seen = keras.Model(inner.input, norm.input).predict(model.inputs(bench.data.images("train", 0, 200))[0], verbose=0)
+    assert np.allclose(keras.ops.convert_to_numpy(norm.moving_variance), seen.var(axis=(0, 1, 2)), atol=0.03)
+
+
+@pytest.mark.parametrize("policy", ["mixed_bfloat16", "mixed_float16"])
+def test_mixed_precision_learns_and_ships_in_float32(bench, policy):
+    bench.workshop.policy = policy
+    assert bench.train(TINY).validation["accuracy"] > 0.85
+    scores, model = bench.ship(TINY)
+    assert scores["test"]["accuracy"] > 0.85 and model.network.compute_dtype == "float32"
+
+
+def test_data_larger_than_a_window_and_the_cache_still_trains(tmp_path, monkeypatch):
+    monkeypatch.setattr(trainer, "CPU_WINDOW_BYTES", 1)
+    bench = Bench(tmp_path, shapes(2000), cache_bytes=0)
+    assert bench.train(TINY.replace("image", "grey(image)"), 4000).validation["accuracy"] > 0.9
+
+
+def test_a_saved_pipeline_scores_what_its_training_scored(bench):
+    text = (
+        "learner(standardise(image), concatenate(global_max_pool(conv(data, 8)), features(hog(image))), resolution=10)"
+    )
+    trained = bench.train(text)
+    scores, model = bench.ship(text)
+    assert scores["validation"] == pytest.approx(trained.validation, abs=1e-4)
+    x, y = shapes(60, seed=5)
+    assert (model.predict(x) == y).mean() > 0.85 and model.predict(x[0]).tolist() == model.predict(list(x[:1])).tolist()
+
+
+def test_steps_are_fitted_on_training_images_and_prefixes_are_computed_once(bench, monkeypatch):
+    fitted, ran = [], []
+    fit_step, run_step = features.fit_step, features.run_step
+    monkeypatch.setattr(features, "fit_step", lambda *given: fitted.append(given[2]) or fit_step(*given))
+    monkeypatch.setattr(features, "run_step", lambda *given: ran.append(given[1].op) or run_step(*given))
+    bench.train("learner(standardise(image), data)", 64)
+    chunks = ran.count("standardise")
+    bench.train("learner(sobel(standardise(image)), dense(data))", 64)
+    assert ran.count("standardise") == ran.count("sobel") == chunks == 5
+    (seen,) = fitted
+    assert np.allclose(seen * 255, bench.data.images("train", 0, 1000))
+
+
+def test_frozen_features_are_cached_and_a_tuned_backbone_ships_whole(tmp_path, mobilenet, monkeypatch):
+    bench = Bench(tmp_path, weights={"mobilenet_v3": mobilenet})
+    text = "learner(image, global_max_pool(mobilenet_v3(data, 2, 48, 1)), 'adam', augmentation='mirror')"
+    trained = bench.train(text)
+    monkeypatch.setattr(bench.workshop.store, "frozen_layer", None)
+    assert bench.train(text).validation == trained.validation and trained.images == 2 * bench.data.sizes["train"]
+    scores, model = bench.ship(text)
+    assert scores["validation"] == pytest.approx(trained.validation, abs=1e-3) and scores["test"]["accuracy"] > 0.85
+    assert count_parameters(model.network) == bench.plan(text).parameters
+
+
+def test_a_flip_that_changes_the_class_shows_in_the_score(bench):
+    """Turning swaps the two kinds of bar."""
+    plain, turned = (bench.train(TINY[:-1] + f", '{kind}')").validation["accuracy"] for kind in ("flips", "dihedral"))
+    assert plain > 0.9 > 0.8 > turned
+
+
+@pytest.mark.parametrize(("kind", "count"), [("none", 1), ("mirror", 2), ("flips", 4), ("dihedral", 8)])
+def test_augmentation_shows_the_orientations_it_names(monkeypatch, kind, count):
+    monkeypatch.setattr(augment, "SHIFT", 1e-9)
+    monkeypatch.setattr(augment, "MIN_SHIFT", 0)
+    images = np.arange(2 * 25, dtype=np.float32).reshape(2, 5, 5, 1)
+    (moves,) = augment.Augmenter(kind, [(5, 5, 1)], np.random.default_rng(0)).draw(np.ones(200, int))
+    batch = keras.ops.convert_to_numpy(augment.gather(*map(keras.ops.convert_to_tensor, (images, *moves))))
+    assert {image.tobytes() for image in batch} == {
+        features._oriented(images[1:], view).tobytes() for view in range(count)
+    }
+
+
+def test_stain_augmentation_moves_along_the_stains_and_spares_blank_tiles():
+    haematoxylin = np.exp(-augment.STAINS[0]).astype(np.float32)
+    images = np.stack(
+        [np.tile(haematoxylin, (4, 4, 1)), np.ones((4, 4, 3), np.float32), np.zeros((4, 4, 3), np.float32)]
+    )
+    (moves,) = augment.Augmenter("stain", [(4, 4, 3)], np.random.default_rng(0)).draw(np.arange(300) % 3)
+    batch = keras.ops.convert_to_numpy(augment.gather(*map(keras.ops.convert_to_tensor, (images, *moves))))
+    amounts = -np.log(batch[0::3, 0, 0]) @ np.linalg.inv(augment.STAINS)
+    assert amounts[:, 0].std() > 0.1 and np.abs(amounts[:, 1:]).max() <= augment.STAIN_OFFSET + 1e-4
+    assert np.isfinite(batch).all() and np.abs(batch[1::3] - 1).max() < 0.1
+
+
+def test_the_papers_early_stop_ends_a_training_that_only_overfits(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 255, (300, 12, 12, 3), np.uint8), np.arange(300) % 3
+    trained = Bench(tmp_path, noise, patience=1, schedule="constant").train("learner(image, dense(data))", 20_000)
+    assert trained.samples < 2000
+
+
+def test_failures_and_stops_are_told_apart_from_bugs(bench):
+    with pytest.raises(TrialFailed, match="not finite"):
+        bench.train("learner(image, dense(dense(dense(dense(data)))), 'sgd', 9e8)")
+    with pytest.raises(TrialFailed, match="timed out"):
+        bench.train(TINY, 10**9, timeout=0.5)
+    assert bench.train(TINY, 10**9, seconds=1).samples < 10**9
+    bench.workshop.stop.set()
+    with pytest.raises(Interrupted):
+        bench.train(TINY)
