@@ -164,6 +164,14 @@ def _describe(function: Callable[..., Any], **options: Any) -> Primitive:
         return Primitive(name, function, "backbone", inputs=("tensor",), output="tensor", **_staged(source), **options)
 
     hints = get_type_hints(function, include_extras=True)
+    output = _role(hints.get("return")) or ""
+    kind, allowed = {
+        "image": ("preprocessing", {"image"}),
+        "vector": ("feature", {"image", "vector"}),
+        "tensor": ("layer", {"tensor"}),
+    }.get(output, ("", set()))
+    if not kind:
+        raise TypeError("annotate its result as gpnas.Image, gpnas.Vector or gpnas.Tensor")
     inputs: list[str] = []
     genes: list[Gene] = []
     for key, parameter in parameters.items():
@@ -177,14 +185,6 @@ def _describe(function: Callable[..., Any], **options: Any) -> Primitive:
             inputs.append(role)
     if ("state" in parameters) != (options.get("fit") is not None):
         raise TypeError("a fitted step needs both fit= and a parameter `state: gpnas.State`")
-    output = _role(hints.get("return")) or ""
-    kind, allowed = {
-        "image": ("preprocessing", {"image"}),
-        "vector": ("feature", {"image", "vector"}),
-        "tensor": ("layer", {"tensor"}),
-    }.get(output, ("", set()))
-    if not kind:
-        raise TypeError("annotate its result as gpnas.Image, gpnas.Vector or gpnas.Tensor")
     if not inputs or not allowed.issuperset(inputs):
         raise TypeError(f"its inputs must be {' or '.join(f'gpnas.{role.title()}' for role in sorted(allowed))}")
     if options.get("fit") and (len(inputs) > 1 or kind == "layer"):

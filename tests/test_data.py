@@ -70,12 +70,16 @@ def test_idx_files_keep_their_test_split(load, tmp_path):
 
 
 def test_a_standard_data_set_loads_through_keras(load, tmp_path, monkeypatch):
-    cached = tmp_path / "datasets/fashion-mnist"
-    cached.mkdir(parents=True)
-    for split, count in (("train", 60), ("t10k", 20)):
-        write_idx(cached / f"{split}-images-idx3-ubyte.gz", shapes(count, 28)[0][..., 0])
-        write_idx(cached / f"{split}-labels-idx1-ubyte.gz", np.arange(count) % 3)
-    monkeypatch.setenv("KERAS_HOME", str(tmp_path))
+    """Against a stand-in for Keras, which would download the real thing."""
+    (tmp_path / "keras.py").write_text(
+        "import numpy, types\n"
+        "def part(n): return numpy.random.randint(0, 255, (n, 28, 28), 'uint8'), numpy.arange(n) % 3\n"
+        "fashion = types.SimpleNamespace(load_data=lambda: (part(60), part(20)))\n"
+        "datasets = types.SimpleNamespace(fashion_mnist=fashion)\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with pytest.raises(UserError, match=r"could not load mnist.*--data"):
+        load("mnist")
     data = load("fashion_mnist")
     assert data.format.shape == (28, 28, 1) and data.sizes == {"train": 51, "validation": 9, "test": 20}
 

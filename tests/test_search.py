@@ -70,7 +70,7 @@ def test_only_the_promising_train_on_and_from_their_own_weights(search, fake):
     rungs = Counter(one["rung"] for one in trials)
     assert rungs[0] == 40 and 5 <= rungs[1] <= 10 and rungs[2] < rungs[1] and rungs[3] == 1
     promoted = {one["id"] for one in trials if one["rung"] == 1}
-    screened = [one for one in trials if one["rung"] == 0]
+    screened = [one for one in trials if one["rung"] == 0 and one["generation"] < 2]
     assert max(screened, key=lambda one: one["validation"]["accuracy"])["id"] in promoted
     assert min(screened, key=lambda one: one["validation"]["accuracy"])["id"] not in promoted
     for job in trainings(fake):

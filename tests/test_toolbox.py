@@ -89,7 +89,7 @@ def test_variation_gives_new_valid_children_and_spares_the_parents(toolbox):
 def test_selection_drops_clones_and_failures_first(toolbox, fake):
     people = toolbox.population(n=6)
     failure = toolbox.parse(TINY.replace("data, 8)", "data, 8, 3, 'none')").replace("1.0", "2.0"))
-    fake.fails = staticmethod(lambda job: job.plan.candidate.recipe == failure.candidate().recipe)
+    fake.fails = staticmethod(lambda job: job.plan.candidate.recipe.learning_rate == 2)
     crowd = score(toolbox, [failure, *people, *map(toolbox.clone, people)])
     assert sorted(map(str, toolbox.select(crowd, 6))) == sorted(map(str, people))
     assert len(toolbox.select(crowd, 10)) == 10

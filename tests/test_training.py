@@ -42,7 +42,7 @@ class Bench:
 
     def train(self, text, samples=1500, start_from=None, timeout=None, **effort):
         plan = self.plan(text)
-        effort = Effort(self.data.sizes["train"] * plan.views, samples, 1000, **effort)
+        effort = Effort(self.data.sizes["train"] * plan.views, samples, self.data.sizes["validation"], **effort)
         return self.workshop.train(TrainJob(plan, effort, 7, "last", start_from, timeout))
 
     def ship(self, text):

@@ -116,8 +116,9 @@ class Finals:
         if not field:
             return []
         front = self.objectives.front(field)
-        leader = self.objectives.values(self.evaluator.by_promise(field)[0])
-        missing = SMALL_FINALISTS - sum(self._cheaper(trial, leader) for trial in front)
+        # The final decides which of these two heads the front.
+        leaders = [self.objectives.values(trial) for trial in (front[0], self.evaluator.by_promise(field)[0])]
+        missing = SMALL_FINALISTS - min(sum(self._cheaper(trial, leader) for trial in front) for leader in leaders)
         last, played = self.objectives.values(front[-1]), self.evaluator.rungs[self.playoff]
         pool = [trial for trial in self._scored(SCREEN) if trial.id not in played and self._cheaper(trial, last)]
         return self.objectives.front(pool)[: max(0, missing)]
