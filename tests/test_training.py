@@ -161,8 +161,8 @@ def test_frozen_features_are_cached_and_a_tuned_backbone_ships_whole(tmp_path, m
 
 def test_a_flip_that_changes_the_class_shows_in_the_score(bench):
     """Turning swaps the two kinds of bar."""
-    plain, turned = (bench.train(TINY[:-1] + f", '{kind}')").validation["accuracy"] for kind in ("flips", "dihedral"))
-    assert plain > 0.9 > 0.8 > turned
+    plain, turned = (bench.train(TINY[:-1] + f", '{kind}')").validation["loss"] for kind in ("flips", "dihedral"))
+    assert plain < 0.3 < 0.45 < turned
 
 
 @pytest.mark.parametrize(("kind", "count"), [("none", 1), ("mirror", 2), ("flips", 4), ("dihedral", 8)])

@@ -34,6 +34,13 @@ def is_out_of_memory(error: BaseException) -> bool:
     )
 
 
+def lanes_for(cores: int) -> int:
+    """How many parts of a batch to train at once. PyTorch's dropout shares one generator, so it threads within."""
+    if NAME == "torch":
+        torch.set_num_threads(cores)
+    return 1 if NAME == "torch" or has_gpu() else cores
+
+
 def compiled(function: Function) -> Function:
     """XLA is used on a GPU only: on a CPU it makes TensorFlow's convolutions three times slower."""
     if NAME == "tensorflow":

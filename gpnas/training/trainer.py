@@ -71,7 +71,7 @@ class Trainer:
         """Returns the number of samples shown. The schedule ends with the effort's samples, or at the deadline."""
         images = self.images
         batch = min(self.recipe.batch_size, images)
-        lanes = 1 if backend.has_gpu() else max(1, min(self.effort.cores, batch // MIN_LANE))
+        lanes = max(1, min(backend.lanes_for(self.effort.cores), batch // MIN_LANE))
         batch -= batch % lanes
         steps = max(MIN_STEPS, ceil(self.effort.samples / batch))
         watch = EarlyStop(self.settings, self.plan.classes) if self.settings.patience else None
