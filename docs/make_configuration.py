@@ -20,8 +20,8 @@ gpnas run experiment.yaml --set limits.parameters=100000 --set 'backbones=[]'
 ```
 
 Paths in a file are relative to that file, and all others to the current directory. `data: photos` is short for
-`data.path`. A `time` or `trials` given outside the file replaces both of the file's. The bundled configs, `digits`
-and `emade-cifar10`, run by name.
+`data.path`. A `time` or `trials` given outside the file replaces both of the file's. The files in
+[configs/](../configs) run by name: `gpnas run digits`.
 
 | Key | Default | Meaning |
 |---|---|---|

@@ -15,6 +15,7 @@ from gpnas.display import progress_display
 from gpnas.errors import UserError
 from gpnas.evaluation.budget import Decisions
 from gpnas.files import write_text
+from gpnas.methods import METHODS
 from gpnas.run.directory import Result, RunDirectory
 from gpnas.run.session import Session
 from gpnas.training.model import Model
@@ -29,7 +30,7 @@ def search(data: Any = None, *, config: Config = None, progress: bool = True, **
 
 
 def train(expression: str, data: Any = None, **settings: Any) -> Result:
-    """Train one tree, as the winner of a search would be."""
+    """Train one genome of any method, as the winner of a search would be."""
     return search(data, **{**settings, **single_tree(expression)})
 
 
@@ -73,8 +74,9 @@ def toolbox(
 
 
 def single_tree(expression: str) -> dict[str, Any]:
-    """The settings under which a search trains this tree and no other."""
-    return {"gp.seeds": [expression], "gp.initial": 1, "trials": 1}
+    """The settings under which a search trains this genome and no other."""
+    name = next((name for name, method in METHODS.items() if expression.lstrip().startswith(f"{method.form}(")), "gp")
+    return {"method": name, f"{name}.seeds": [expression], "gp.initial": 1, "trials": 1}
 
 
 @contextmanager

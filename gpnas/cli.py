@@ -19,8 +19,8 @@ def build_parser() -> argparse.ArgumentParser:
 
     run = command("run", "search for models")
     run.add_argument("config", nargs="?", help="a YAML file, or the name of a bundled one")
-    train = command("train", "train one tree")
-    train.add_argument("expression", help="learner(...), as `gpnas show` prints it")
+    train = command("train", "train one pipeline")
+    train.add_argument("expression", help="as `gpnas show` prints it")
     resume = command("resume", "go on with a run, or give it a larger total budget")
     show = command("show", "print a run's front")
     predict = command("predict", "label images, as CSV")
@@ -39,7 +39,7 @@ def build_parser() -> argparse.ArgumentParser:
         one.add_argument("--time", metavar="T", help="budget for the whole command, such as 90s, 5m or 1h")
     for one in (run, resume):
         one.add_argument("--trials", type=int, metavar="N", help="candidates to search; alone, the run is repeatable")
-    run.add_argument("--method", help="gp (the default) or random")
+    run.add_argument("--method", help="gp (the default), random or morphism")
     for one in (run, train):
         one.add_argument("--seed", type=int, metavar="N")
         one.add_argument("--workers", type=int, metavar="N")

@@ -48,6 +48,10 @@ def bare_conv(x: gpnas.Tensor, filters: int, kernel: int, stride: int = 1) -> gp
     return layers().Conv2D(filters, kernel, stride, "same", use_bias=False, kernel_initializer="he_uniform")(x)
 
 
+def flat(x: gpnas.Tensor) -> gpnas.Tensor:
+    return layers().Flatten()(x) if len(x.shape) > 2 else x
+
+
 def normalise(x: gpnas.Tensor) -> gpnas.Tensor:
     return layers().BatchNormalization(momentum=0.9, epsilon=1e-5)(x)
 

@@ -5,7 +5,19 @@ from typing import Any, Literal
 
 import gpnas
 
-from ._layer_parts import Activation, Filters, Kernel, Stride, bare_conv, layers, normalise_and_activate, slide, spatial
+from ._layer_parts import (
+    Activation,
+    Filters,
+    Kernel,
+    Stride,
+    Width,
+    bare_conv,
+    flat,
+    layers,
+    normalise_and_activate,
+    slide,
+    spatial,
+)
 
 
 def _conv_block_shape(shape: gpnas.Shape, filters: int, kernel: int, downsample: str, **_: Any) -> gpnas.Footprint:
@@ -29,6 +41,29 @@ def conv_block(
     if downsample == "pool":  # before BatchNorm, which then has a quarter of the work
         x = layers().MaxPooling2D(2, padding="same")(x)
     return normalise_and_activate(x, activation)
+
+
+def _dense_block_shape(shape: gpnas.Shape, units: int, **_: Any) -> gpnas.Footprint:
+    return gpnas.Footprint((units,), (prod(shape) + 3) * units, prod(shape) * units, 3 * units)
+
+
+@gpnas.primitive(family="block", shape=_dense_block_shape, weight=0.3)
+def dense_block(x: gpnas.Tensor, units: Width = 64, activation: Activation = "relu") -> gpnas.Tensor:
+    """A fully connected layer, BatchNorm and activation. A feature map is flattened first."""
+    return normalise_and_activate(layers().Dense(units, kernel_initializer="he_uniform")(flat(x)), activation)
+
+
+def _skip_shape(shape: gpnas.Shape, source: gpnas.Shape, **_: Any) -> gpnas.Footprint:
+    if shape[:-1] != source[:-1]:
+        raise ValueError(f"its source has other sides, {source}")
+    return gpnas.Footprint(shape, source[-1] * shape[-1], source[-1] * prod(shape), 3 * prod(shape))
+
+
+@gpnas.primitive(family="block", shape=_skip_shape, weight=0.1)
+def skip(x: gpnas.Tensor, source: gpnas.Tensor, activation: Activation = "relu") -> gpnas.Tensor:
+    """Add a projection of `source`, which starts at zero, and then activate."""
+    projected = layers().Dense(x.shape[-1], use_bias=False, kernel_initializer="zeros")(source)
+    return layers().Activation(activation)(layers().Add()([x, projected]))
 
 
 def _residual_shape(shape: gpnas.Shape, kernel: int, depth: int, **_: Any) -> gpnas.Footprint:

@@ -14,6 +14,7 @@ from ._layer_parts import (
     Stride,
     WeightDecay,
     Width,
+    flat,
     kernel_options,
     layers,
     normalise,
@@ -35,7 +36,7 @@ def dense(
     initializer: Initializer = "he_uniform",
 ) -> gpnas.Tensor:
     """A fully connected layer. A feature map is flattened first."""
-    return layers().Dense(units, activation, **kernel_options(weight_decay, initializer))(_flat(x))
+    return layers().Dense(units, activation, **kernel_options(weight_decay, initializer))(flat(x))
 
 
 def _conv_shape(shape: gpnas.Shape, filters: int, kernel: int, stride: int, padding: str, **_: Any) -> gpnas.Footprint:
@@ -120,8 +121,4 @@ def _concatenate_shape(left: gpnas.Shape, right: gpnas.Shape) -> gpnas.Footprint
 def concatenate(left: gpnas.Tensor, right: gpnas.Tensor) -> gpnas.Tensor:
     """Join two branches: on channels if their sides agree, else flattened."""
     same_sides = left.shape[1:-1] == right.shape[1:-1]
-    return layers().Concatenate()([left, right] if same_sides else [_flat(left), _flat(right)])
-
-
-def _flat(x: gpnas.Tensor) -> gpnas.Tensor:
-    return layers().Flatten()(x) if len(x.shape) > 2 else x
+    return layers().Concatenate()([left, right] if same_sides else [flat(left), flat(right)])

@@ -98,11 +98,12 @@ class FakePool:
         )
         time.sleep(self.pace * min(modelled, effort.seconds or modelled))
         blocks = sum(layer.op in ("conv_block", "residual") for layer in plan.candidate.layers)
-        merit = blocks + math.log10(plan.parameters) + math.log10(effort.samples) + job.seed % 100 / 1000
+        assert not job.start_from or (self.place.checkpoints / f"{job.start_from}.npz").exists()
+        merit = (blocks + math.log10(plan.parameters) + job.seed % 100 / 1000) * (effort.samples + job.age) ** 0.15
         scores = {"accuracy": 1 - 2 / merit, "balanced_accuracy": 1 - 2 / merit, "loss": 1 / merit}
         scores |= dict.fromkeys(self.place.measures, plan.macs / 100000.0)
         (self.place.checkpoints / f"{job.checkpoint}.npz").write_text(json.dumps(scores))
-        return Trained(scores, effort.images, effort.samples, {})
+        return Trained(scores, effort.images, effort.samples, {}, job.age)
 
     def ship(self, job):
         self.jobs.append(job)

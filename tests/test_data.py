@@ -84,6 +84,20 @@ def test_a_standard_data_set_loads_through_keras(load, tmp_path, monkeypatch):
     assert data.format.shape == (28, 28, 1) and data.sizes == {"train": 51, "validation": 9, "test": 20}
 
 
+def test_svhn_mat_files(load, tmp_path):
+    from scipy.io import savemat
+
+    x, y = shapes(120, 32)[0], np.arange(120) % 10 + 1
+    for name, rows in (("train", np.s_[:90]), ("test", np.s_[90:]), ("extra", np.s_[:5])):
+        savemat(tmp_path / f"{name}_32x32.mat", {"X": x[rows].transpose(1, 2, 3, 0), "y": y[rows, None]})
+    data = load(tmp_path)
+    assert sum(data.sizes.values()) == 120
+    assert sorted(examples(data, "test")) == sorted(zip(map(np.ndarray.tobytes, x[90:]), y[90:] % 10, strict=True))
+    (tmp_path / "test_32x32.mat").write_text("torn")
+    with pytest.raises(UserError, match="test_32x32"):
+        load(tmp_path)
+
+
 def test_splits_are_stratified_and_so_are_their_prefixes(load):
     y = np.repeat([0, 1, 2], [700, 280, 20])
     data = load((shapes(1000)[0], y))

@@ -9,9 +9,10 @@ import subprocess
 import time
 from contextlib import suppress
 
+import numpy as np
 import psutil
 import pytest
-from support import GPNAS, QUICK_FLAGS, TINY, command, journal, outcome, shapes, write_folders
+from support import GPNAS, QUICK, QUICK_FLAGS, TINY, command, journal, outcome, shapes, write_folders
 
 import gpnas
 from gpnas import config
@@ -122,6 +123,29 @@ def test_the_other_methods(folders, tmp_path, method):
     done = command(*search(folders, tmp_path / "run", "--method", method, "--set", "gp.initial=2", "--trials", 4))
     assert done.returncode == 0, done.stderr
     assert json.loads((tmp_path / "run/result.json").read_text())["best"]["test"]["accuracy"] > 0.8
+
+
+@pytest.mark.parametrize("method", [name for name in METHODS if name not in ("gp", "random")])
+def test_a_task_that_only_preprocessing_can_solve(tmp_path, method):
+    """The shapes are 20,000 times fainter than the differences in brightness between the images."""
+    images, labels = shapes(600)
+    faint = np.random.default_rng(0).random((600, 1, 1, 1)) + images / 255 / 20_000
+    settings = {**QUICK, "method": method, "trials": 30, f"{method}.preparing": 0.5, "progress": False}
+    steps = ["gaussian_blur", "gamma", "standardise_image"]
+    found = gpnas.search((faint, labels), preprocessing=steps, out=tmp_path / "run", **settings).best
+    assert "standardise_image" in found.expression and found.test["accuracy"] > 0.85
+    plain = [one for one in journal(tmp_path / "run") if "standardise_image" not in one["expression"]]
+    assert len(plain) > 3 and max(one["validation"]["accuracy"] for one in plain) < 0.6
+
+
+def test_the_controller_resumes_after_a_kill(folders, tmp_path):
+    runs = [search(folders, tmp_path / name, "--method", "morphism", "--trials", 20) for name in ("whole", "killed")]
+    assert command(*runs[0]).returncode == 0
+    process = start(runs[1], tmp_path / "killed", 17)
+    process.kill()
+    process.communicate()
+    assert command("resume", tmp_path / "killed").returncode == 0
+    assert outcome(tmp_path / "killed") == outcome(tmp_path / "whole")
 
 
 @pytest.mark.parametrize("name", config.bundled())

@@ -43,7 +43,7 @@ def test_a_run_scores_its_trials_and_returns_a_true_front(search, fake, method):
     assert list(accuracies) == sorted(set(accuracies), reverse=True) and list(sizes) == sorted(set(sizes), reverse=True)
     assert max(Counter(job.checkpoint for job in trainings(fake)).values()) == 1
     origins = {one["origin"] for one in journal(result.directory)}
-    assert origins == ({"seed", "random", "evolved"} if method == "gp" else {"seed", "random"})
+    assert ("evolved" in origins) == (method != "random")
 
 
 @every_method
@@ -74,7 +74,37 @@ def test_only_the_promising_train_on_and_from_their_own_weights(search, fake):
     assert max(screened, key=lambda one: one["validation"]["accuracy"])["id"] in promoted
     assert min(screened, key=lambda one: one["validation"]["accuracy"])["id"] not in promoted
     for job in trainings(fake):
-        assert job.start_from.startswith(job.plan.id) if job.checkpoint[-1] != "0" else job.start_from is None
+        assert job.checkpoint.endswith("-0") or job.start_from.startswith(job.plan.id)
+
+
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "random"])
+@pytest.mark.parametrize("inherit", [True, False])
+def test_children_start_from_their_parents_weights(search, fake, method, inherit):
+    trials = journal(search(method=method, trials=30, evaluation={"inherit": inherit}).directory)
+    jobs = {job.checkpoint: job for job in trainings(fake)}
+    for one in (one for one in trials if one["rung"] == 0):
+        job = jobs[f"{one['id']}-0"]
+        assert bool(job.parent) == bool(one["age"]) == (inherit and one["origin"] == "evolved")
+        assert not job.parent or (job.start_from.startswith(job.parent.plan.id) and job.parent.plan.id == one["parent"])
+
+
+def test_age_does_not_pass_for_merit(fake, tmp_path):
+    """A line of neutral changes outscores a better network as measured, and must still lose to it."""
+    with gpnas.toolbox(data=shapes(3000, side=32), backbones=[], out=tmp_path / "run") as toolbox:
+        old, better = toolbox.parse(TINY), toolbox.parse(TINY.replace("data", "conv_block(data, 8)"))
+        for step in range(16):
+            old[0 : len(old)] = toolbox.parse(TINY.replace("1.0", f"1.{step:02}"))
+            old.fitness.values = toolbox.evaluate(old)
+        better.fitness.values = toolbox.evaluate(better)
+    *_, aged, young = journal(tmp_path / "run")
+    assert aged["validation"]["accuracy"] > young["validation"]["accuracy"]
+    assert better.fitness.values[0] < old.fitness.values[0]
+
+
+def test_weights_that_nothing_can_use_are_deleted(search):
+    """The fake trainer checks that no job starts from deleted weights."""
+    run = search(trials=300).directory
+    assert len(journal(run)) > 350 and len(list((run / "checkpoints").iterdir())) < 90
 
 
 def test_the_test_split_is_asked_for_last_and_once(search, fake):

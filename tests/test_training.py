@@ -82,7 +82,7 @@ def test_inferred_shapes_and_parameters_equal_the_real_ones(tmp_path):
             plan = bench.planner.plan(pset.interpret(generate(pset, 2, 6)))
         except InvalidCandidate:
             continue
-        model, _ = bench.workshop.builder.trainable_part(plan)
+        model = bench.workshop.builder.trainable_part(plan).model
         inputs = features.Features(bench.workshop.store, plan).read("train", 0)
         assert count_parameters(model) == plan.parameters
         assert [values.shape[1:] for values in inputs] == [tuple(tensor.shape[1:]) for tensor in model.inputs]

@@ -1,4 +1,4 @@
-"""Find labelled images: class folders, .npz, IDX files, arrays, or a data set by name."""
+"""Find labelled images: class folders, .npz, IDX or .mat files, arrays, or a data set by name."""
 
 import gzip
 import re
@@ -52,11 +52,15 @@ def read(source: Any) -> Splits:
     if source in NAMED_DATASETS:
         return _read_named(str(source))
     if path.is_dir():
-        return _read_idx(path) or _read_folders(path)
+        return _read_idx(path) or _read_mats(path) or _read_folders(path)
+    if path.is_file() and path.suffix.lower() == ".mat":
+        return {"train": _read_mat(path)}
     if path.is_file() and path.suffix.lower() == ".npz":
         return _read_npz(path)
     if path.is_file():
-        raise UserError(f"{path} is not a data set: give a folder of class folders or of IDX files, or an .npz file")
+        raise UserError(
+            f"{path} is not a data set: give a folder of class folders or of IDX or .mat files, or an .npz file"
+        )
     raise UserError(f"no data at {path}: give a folder, an .npz file, or one of {', '.join(NAMED_DATASETS)}")
 
 
@@ -146,6 +150,26 @@ def _idx_array(path: Path) -> np.ndarray:
         return np.frombuffer(raw, IDX_TYPES[raw[2]], offset=4 + 4 * raw[3]).reshape(shape)
     except (OSError, ValueError, LookupError, EOFError, zlib.error) as error:
         raise UserError(f"cannot read the IDX file {path}: {error}") from error
+
+
+def _read_mats(folder: Path) -> Splits:
+    """SVHN's train_32x32.mat and test_32x32.mat. Its extra_32x32.mat names no split, and is left out."""
+    files = {SPLIT_NAMES.get(re.split("[-_.]", path.name.lower())[0]): path for path in sorted(folder.glob("*.mat"))}
+    return {split: _read_mat(path) for split, path in files.items() if split}
+
+
+def _read_mat(path: Path) -> Labelled:
+    """`X` has the images along its last axis. SVHN writes the digit 0 as 10."""
+    from scipy.io import loadmat
+    from scipy.io.matlab import MatReadError
+
+    try:
+        arrays = loadmat(path, variable_names=["X", "y"])
+        images, labels = np.moveaxis(arrays["X"], -1, 0), arrays["y"].ravel()
+    except (OSError, ValueError, LookupError, NotImplementedError, MatReadError, zlib.error) as error:
+        raise UserError(f"cannot read the arrays X and y from {path}: {error!r}") from error
+    digits = images.shape[1:] == (32, 32, 3) and np.isin(labels, range(1, 11)).all()
+    return labelled(images, labels % 10 if digits else labels)
 
 
 def _read_named(name: str) -> Splits:

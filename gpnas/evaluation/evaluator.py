@@ -4,17 +4,20 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, replace
 from functools import lru_cache
+from itertools import chain
 from math import ceil, inf
 from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import Any
 
 from deap import base
 
 from gpnas.errors import InvalidCandidate
 from gpnas.evaluation.budget import BudgetSpent
+from gpnas.evaluation.genome import Genome
+from gpnas.evaluation.heredity import Heredity, on_merit
 from gpnas.evaluation.journal import Entry, Trial
 from gpnas.evaluation.objectives import ERRORS, Fitness, Limits, Objectives
-from gpnas.evaluation.schedule import PROMOTED, SCREEN, Schedule
+from gpnas.evaluation.schedule import PLAYOFF, PROMOTED, SCREEN, Schedule
 from gpnas.evaluation.selection import promising, survivors, useful
 from gpnas.evaluation.trials import Order, Trials
 from gpnas.spec.candidate import Candidate
@@ -22,31 +25,33 @@ from gpnas.spec.plan import Plan, Planner
 
 log = logging.getLogger(__name__)
 HAND_MADE_OVERLOAD = 10.0  # a genome that no guard has vetted may be this many times too slow
-
-
-class Genome(Protocol):
-    """What the evaluator needs of an individual. `str` gives its text."""
-
-    fitness: Fitness
-
-    def candidate(self) -> Candidate: ...
-    def lineage(self) -> tuple[str, list[str]]:
-        """Its origin, and the operators that made it."""
+SPARE_WEIGHTS = 12  # of each rung, the next in line for more training
 
 
 class Evaluator:
     """Decides from the trials that this process has asked for, in the order asked, so that a replay decides alike."""
 
     def __init__(
-        self, planner: Planner, trials: Trials, schedule: Schedule, objectives: Objectives, limits: Limits, speed: float
+        self,
+        planner: Planner,
+        trials: Trials,
+        schedule: Schedule,
+        objectives: Objectives,
+        limits: Limits,
+        speed: float,
+        inherit: bool,
     ) -> None:
         self.planner, self.trials, self.schedule = planner, trials, schedule
         self.objectives, self.limits, self.speed, self.budget = objectives, limits, speed, trials.budget
         self.plan = lru_cache(maxsize=4096)(planner.plan)
         self.entries: dict[str, Entry] = {}
-        self.rungs: dict[int, dict[str, Trial]] = {SCREEN: {}, PROMOTED: {}}
+        self.rungs: dict[int, dict[str, Trial]] = {SCREEN: {}, PROMOTED: {}}  # the first two with age taken out
+        self.heredity = Heredity(schedule, self.plan_of, inherit)
+        trials.head_start = self.heredity.head_start
+        self.on_generation: Callable[[Sequence[Genome], list[Trial | None]], None] = lambda individuals, trials: None
         self.generation = 0
         self._plans: dict[str, Plan] = {}
+        self._stored: dict[str, Trial] = {}  # the search's trials whose weights are kept, by name
         # A run sets these two. In a user's own loop there is one rung and no end.
         self.promote = 0.0
         self.cutoff: Callable[[], float] | None = None
@@ -83,18 +88,23 @@ class Evaluator:
         cutoff = self.cutoff() if self.cutoff else inf
         room = (self.budget.trials or inf) if self.cutoff else inf
         plans = [self._try_plan(individual) for individual in individuals]
+        self._discard_weights()
         # Earlier generations' promotions go first: they are long, and short jobs then fill the gaps.
         orders = self.promotions()
         for individual, plan in zip(individuals, plans, strict=True):
             if plan and plan.id not in self.entries and len(self.entries) < room:
-                orders.append(self.order(self._enter(individual, plan), SCREEN))
+                orders.append(self._screening(individual, plan))
         orders.sort(key=lambda order: (-order.rung, -self.schedule.modelled(order.plan, order.effort)))
         complete = self.run(orders, cutoff)
         self.generation += 1
         if not complete or len(self.entries) >= room or (self.cutoff and not orders):
             raise BudgetSpent
-        screened = self.rungs[SCREEN]
-        return [self.objectives.values(screened[plan.id]) if plan else self.objectives.worst for plan in plans]
+        trials = [self.rungs[SCREEN][plan.id] if plan else None for plan in plans]
+        self.on_generation(individuals, trials)
+        for individual, plan in zip(individuals, plans, strict=True):
+            if plan:
+                self.heredity.claim(individual, plan)
+        return [self.objectives.values(trial) if trial else self.objectives.worst for trial in trials]
 
     def select(self, individuals: Sequence[Genome], k: int) -> list[Genome]:
         """NSGA-II. Up to half the places go to the promoted, compared on their own rung; failures come last."""
@@ -132,12 +142,13 @@ class Evaluator:
 
     def projected(self, trial: Trial) -> float:
         """The error to expect after the final training."""
-        headroom = self.schedule.headroom(self.plan_of(trial), trial.images, trial.samples)
+        samples = trial.samples + trial.age * (trial.rung >= PLAYOFF)
+        headroom = self.schedule.headroom(self.plan_of(trial), trial.images, samples)
         return self.objectives.error(trial) * headroom
 
-    def order(self, entry: Entry, rung: int, start_from: Trial | None = None) -> Order:
+    def order(self, entry: Entry, rung: int, start_from: Trial | None = None, stretch: float = 1.0) -> Order:
         plan = self.plan_of(entry)
-        effort = self.schedule.effort(plan, rung)
+        effort = self.schedule.effort(plan, rung, stretch)
         expected = plan.cost.setup + self.schedule.modelled(plan, effort) / self.speed
         if not self.budget.seconds:  # a guard against hangs, too distant for a busy machine to reach
             return Order(entry, plan, rung, effort, start_from, 600 + 100 * expected)
@@ -148,14 +159,16 @@ class Evaluator:
     def run(self, orders: Sequence[Order], cutoff: float = inf) -> bool:
         """Returns whether all the orders were carried out."""
         trials = self.trials.run(orders, cutoff)
-        for trial in filter(None, trials):
-            self.rungs.setdefault(trial.rung, {})[trial.id] = trial
+        self._take_in(filter(None, trials))
         return all(trials)
 
     def recall(self) -> None:
         """Take in every journalled trial, including any that the replay did not reach."""
-        for trial in self.trials.journal.trials.values():
-            self.rungs.setdefault(trial.rung, {})[trial.id] = trial
+        self._take_in(sorted(self.trials.journal.trials.values(), key=lambda trial: (trial.rung, trial.number)))
+
+    def as_measured(self, trial: Trial) -> Trial:
+        """With the scores that its weights really have."""
+        return self.trials.journal.trials[trial.id, trial.rung]
 
     def plan_of(self, entry: Entry) -> Plan:
         if entry.id not in self._plans:
@@ -170,10 +183,37 @@ class Evaluator:
             log.debug("%s is not trained: %s", individual, error)
             return None
 
-    def _enter(self, individual: Genome, plan: Plan) -> Entry:
+    def _take_in(self, trials: Iterable[Trial]) -> None:
+        for trial in trials:
+            if trial.id not in (rung := self.rungs.setdefault(trial.rung, {})):
+                self.heredity.record(trial)
+                rung[trial.id] = on_merit(trial)
+                if trial.rung < PLAYOFF:
+                    self._stored[trial.name] = trial
+
+    def _discard_weights(self) -> None:
+        """Keep the weights that a living individual can pass on, and those that may yet train on or be shipped."""
+        wanted, classes = self.heredity.claimed(), self.planner.classes
+        for rung in (SCREEN, PROMOTED):
+            scored = self.scored(rung)
+            ranked = self.by_promise(scored)
+            queue = [one for one in promising(ranked, self.objectives, classes) if one.id not in self.rungs[PROMOTED]]
+            fronts = (
+                self.objectives.front(pool)
+                for pool in (scored, useful(scored, classes), list(map(self.as_measured, scored)))
+            )
+            wanted |= {trial.id for trial in chain(ranked[:SPARE_WEIGHTS], queue[:SPARE_WEIGHTS], *fronts)}
+        latest = self.heredity.latest
+        for name, trial in list(self._stored.items()):
+            if trial.id not in wanted or trial.id not in latest or latest[trial.id].name != name:
+                self.trials.discard(self._stored.pop(name))
+
+    def _screening(self, individual: Genome, plan: Plan) -> Order:
+        start, parent = self.heredity.parent(individual, plan)
         pretrained = any(self.planner.catalogue[layer.op].pretrained for layer in plan.candidate.layers)
         self.entries[plan.id] = entry = Entry(
             plan.id, len(self.entries), self.generation, str(individual), *individual.lineage(),
             plan.parameters, plan.macs, pretrained, asdict(plan.candidate),
+            start.id if start else None, dict(individual.notes),
         )  # fmt: skip
-        return entry
+        return replace(self.order(entry, SCREEN, start, individual.stretch), parent=parent)

@@ -96,7 +96,7 @@ class Finals:
         self.evaluator.recall()
         finished = [trial for rung in self.evaluator.rungs if rung >= PLAYOFF for trial in self._scored(rung)]
         if self.schedule.epochs:
-            return self.objectives.front(self._scored(SCREEN))
+            return self.objectives.front(list(map(self.evaluator.as_measured, self._scored(SCREEN))))
         best = {trial.id: trial for trial in reversed(self.objectives.rank(finished))}
         played = self.evaluator.rungs.get(self.playoff, {})
         waiting = [trial for trial in self.finalists() if trial.id not in best and trial.id not in played]
@@ -107,7 +107,8 @@ class Finals:
         return [trial for trial in trials if self.among is None or trial.id in self.among]
 
     def _play_off(self, finalists: Sequence[Trial]) -> None:
-        orders = [replace(self.evaluator.order(trial, PLAYOFF, trial), rung=self.playoff) for trial in finalists]
+        latest = self.evaluator.heredity.latest
+        orders = [replace(self.evaluator.order(one, PLAYOFF, latest[one.id]), rung=self.playoff) for one in finalists]
         self.evaluator.run(orders, self._latest_start(0.85))
 
     def _reserves(self) -> list[Trial]:

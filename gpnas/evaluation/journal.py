@@ -24,6 +24,8 @@ class Entry:
     macs: int
     pretrained: bool
     candidate: dict[str, Any]
+    parent: str | None  # whose weights it started from
+    notes: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Trial(Entry):
     validation: Scores = field(default_factory=dict)
     images: int = 0
     samples: int = 0
+    age: int = 0  # samples of earlier training, its own or its ancestors', in the weights that it began with
+    head_start: float = 1.0  # the search multiplies its error by this, so that age does not pass for merit
     seconds: dict[str, float] = field(default_factory=dict)
 
     @property

@@ -22,6 +22,7 @@ class EvaluationSettings(Section):
     promote: float = Field(
         default=0.22, ge=0, le=1, description="Share of the candidates that train on after the first rung."
     )
+    inherit: bool = Field(default=True, description="Start each child from its parent's weights.")
     cache_gib: float = Field(
         default=2.0, ge=0, description="Caps the cache of preprocessed images and frozen features."
     )
@@ -54,18 +55,18 @@ class Schedule:
     work: float
     epochs: int | None = None  # a fixed length, in place of the rungs
 
-    def effort(self, plan: Plan, rung: int) -> Effort:
+    def effort(self, plan: Plan, rung: int, stretch: float = 1.0) -> Effort:
         train, validation = self.sizes["train"], self.sizes["validation"]
         if self.epochs:
-            return Effort(train * plan.views, train * self.epochs, validation)
+            return Effort(train * plan.views, train * max(1, int(self.epochs * stretch + 0.5)), validation)
         share, min_samples, max_epochs, scored = RUNGS[rung]
         share /= self._growth
         work, samples = share * self.work, max(min_samples, share * self.usual_samples)
         affordable = work / plan.cost.per_sample(plan.candidate.recipe.batch_size)
-        samples = min(affordable, max(samples, CHEAP_SHARE * affordable))
+        samples = stretch * min(affordable, max(samples, CHEAP_SHARE * affordable))
         images = self._images(plan, samples, PREPARE_SHARE * work)
         scored = min(validation, ceil((scored or validation) * self._growth))
-        return Effort(images, ceil(min(samples, max_epochs * min(images, train))), scored)
+        return Effort(images, ceil(min(samples, stretch * max_epochs * min(images, train))), scored)
 
     def final_effort(self, plan: Plan, work: float, cached: int = 0) -> Effort:
         """As much as `work` buys, short of what would only overfit. `cached` images are prepared already."""
@@ -74,8 +75,7 @@ class Schedule:
         preparing = work * plan.cost.prepare / (plan.cost.prepare + 3 * per_sample)
         images = self._images(plan, work / per_sample, preparing + cached * plan.cost.prepare)
         left = work - max(0, images - cached) * plan.cost.prepare
-        epochs = (FROZEN_EPOCHS * sqrt(plan.views) if plan.frozen else FINAL_EPOCHS) * self._growth
-        samples = min(max(left, 0.1 * work) / per_sample, epochs * min(images, self.sizes["train"]))
+        samples = min(max(left, 0.1 * work) / per_sample, self._useful_epochs(plan) * min(images, self.sizes["train"]))
         return Effort(images, ceil(samples), self.sizes["validation"])
 
     def modelled(self, plan: Plan, effort: Effort, cached: int = 0) -> float:
@@ -98,13 +98,15 @@ class Schedule:
     def headroom(self, plan: Plan, images: int, samples: int) -> float:
         """The share of its error that a candidate trained this far may be expected to keep after the final."""
         final = self.final_effort(plan, self.work, images)
+        new_images = min(final.images, 1.5 * self.sizes["train"]) / max(1, images) if plan.frozen else 1.0
+        longer = self.gain(plan, samples, min(final.samples, self.usual_samples))
+        return max(1.0, new_images) ** -FROZEN_SLOPE / longer
+
+    def gain(self, plan: Plan, samples: float, more_samples: float) -> float:
+        """The factor by which the longer training may be expected to lower the error."""
         augmented = plan.candidate.recipe.augmentation != "none" and plan.depth > 1
-        slope = SLOPE + SLOPE_PER_LAYER * min(plan.depth, SLOPE_DEPTH) + SLOPE_AUGMENTED * augmented
-        gain = min(final.samples, self.usual_samples) / max(1, samples)
-        if plan.frozen:
-            new_images = min(final.images, 1.5 * self.sizes["train"]) / max(1, images)
-            return max(1.0, new_images) ** -FROZEN_SLOPE * max(1.0, gain) ** -(slope - SLOPE)
-        return max(1.0, gain) ** -slope
+        slope = SLOPE * (not plan.frozen) + SLOPE_PER_LAYER * min(plan.depth, SLOPE_DEPTH) + SLOPE_AUGMENTED * augmented
+        return max(1.0, min(more_samples, self._useful_epochs(plan) * self.sizes["train"]) / max(1, samples)) ** slope
 
     @property
     def usual_samples(self) -> float:
@@ -113,6 +115,9 @@ class Schedule:
     @property
     def _growth(self) -> float:
         return max(1.0, sqrt(self.work / USUAL_WORK))
+
+    def _useful_epochs(self, plan: Plan) -> float:
+        return (FROZEN_EPOCHS * sqrt(plan.views) if plan.frozen else FINAL_EPOCHS) * self._growth
 
     def _images(self, plan: Plan, samples: float, work: float) -> int:
         affordable = work / plan.cost.prepare if plan.cost.prepare else samples

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, fields
 from math import inf
+from pathlib import Path
 from typing import Any
 
 from gpnas.errors import UserError
@@ -12,7 +13,7 @@ from gpnas.evaluation.journal import Entry, Journal, Trial
 from gpnas.evaluation.pool import GRACE_SECONDS, Done, Pool
 from gpnas.spec.candidate import digest
 from gpnas.spec.plan import Plan
-from gpnas.training.jobs import Effort, Interrupted, TrainJob, TrialFailed
+from gpnas.training.jobs import Effort, Interrupted, Parent, Trained, TrainJob, TrialFailed
 
 MAX_OPENING_FAILURES = 12
 
@@ -25,12 +26,17 @@ class Order:
     effort: Effort
     start_from: Trial | None = None
     timeout: float | None = None
+    parent: Parent | None = None
 
 
 class Trials:
-    def __init__(self, pool: Pool, journal: Journal, budget: Budget, seed: int, max_latency: float | None) -> None:
+    def __init__(
+        self, pool: Pool, journal: Journal, checkpoints: Path, budget: Budget, seed: int, max_latency: float | None
+    ) -> None:
+        self.checkpoints = checkpoints
         self.pool, self.journal, self.budget, self.seed, self.max_latency = pool, journal, budget, seed, max_latency
         self.on_trial: Callable[[Trial], None] = lambda trial: None
+        self.head_start: Callable[[Plan, int, Trained], float] = lambda plan, rung, trained: 1.0
 
     def run(self, orders: Sequence[Order], cutoff: float = inf) -> list[Trial | None]:
         """The orders' trials, in order; None for those that had not started `cutoff` seconds into the run."""
@@ -52,11 +58,16 @@ class Trials:
             raise
         return [known.get((order.entry.id, order.rung)) for order in orders]
 
+    def discard(self, trial: Trial) -> None:
+        """Delete a training's weights."""
+        (self.checkpoints / f"{trial.name}.npz").unlink(missing_ok=True)
+
     def _submit(self, order: Order) -> "Future[Done]":
         name = f"{order.entry.id}-{order.rung}"
         seed = int(digest([self.seed, name]), 16) % (1 << 31)
-        start = order.start_from.name if order.start_from else None
-        job = TrainJob(order.plan, order.effort, seed, name, start, order.timeout)
+        earlier = order.start_from
+        start, age = (earlier.name, earlier.age + earlier.samples) if earlier else (None, 0)
+        job = TrainJob(order.plan, order.effort, seed, name, start, order.timeout, order.parent, age)
         return self.pool.submit("train", job, timeout=order.timeout and order.timeout + GRACE_SECONDS)
 
     def _abandon(self, running: dict["Future[Done]", Order]) -> None:
@@ -70,7 +81,7 @@ class Trials:
         outcome: dict[str, Any]
         try:
             trained = done.unwrap()
-            outcome = vars(trained)
+            outcome = {**vars(trained), "head_start": self.head_start(order.plan, order.rung, trained)}
             if self.max_latency and trained.validation["latency"] > self.max_latency:
                 outcome = {**outcome, "error": f"{trained.validation['latency']:.3g} ms is over limits.latency"}
         except (TrialFailed, Interrupted) as failure:

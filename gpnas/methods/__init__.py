@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from deap import base
 
 from gpnas.evaluation.evaluator import Evaluator
-from gpnas.methods import gp
+from gpnas.methods import gp, morphism
 from gpnas.registry import Catalogue
 
 
@@ -15,9 +15,11 @@ class Method(NamedTuple):
     check: Callable[[Any, Catalogue], None]
     toolbox: Callable[[Any, Catalogue, Evaluator], base.Toolbox]
     search: Callable[[Any, base.Toolbox, int], None]  # takes the children a generation that keep the workers busy
+    form: str  # the name that its genomes' text starts with
 
 
 METHODS = {
-    "gp": Method("gp", gp.check, gp.make_toolbox, gp.evolve),
-    "random": Method("gp", gp.check, gp.make_toolbox, gp.sample),
+    "gp": Method("gp", gp.check, gp.make_toolbox, gp.evolve, "learner"),
+    "random": Method("gp", gp.check, gp.make_toolbox, gp.sample, "learner"),
+    "morphism": Method("morphism", morphism.check, morphism.make_toolbox, morphism.evolve, "morph"),
 }

@@ -13,6 +13,7 @@ from pydantic import Field, field_validator
 
 from gpnas.errors import InvalidCandidate, UserError, suggest
 from gpnas.evaluation.evaluator import Evaluator
+from gpnas.evaluation.genome import Genome
 from gpnas.evaluation.objectives import Fitness
 from gpnas.methods.guard import Guard
 from gpnas.registry import Catalogue, Primitive
@@ -62,7 +63,7 @@ class GpSettings(Section):
         return rates
 
 
-class Individual(gp.PrimitiveTree):
+class Individual(gp.PrimitiveTree, Genome):
     def __init__(
         self, nodes: Iterable[Any], pset: Space | None = None, objectives: int = 0, origin: str = "random"
     ) -> None:

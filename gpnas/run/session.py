@@ -107,7 +107,7 @@ class Session(ExitStack):
         )
         result.write()
         self._decide(finished=finished)
-        shipping.tidy(self.run, self.evaluator, front, finished)
+        shipping.tidy(self.run, front)
         return result
 
     def _decide(self, **changes: Any) -> None:
@@ -182,10 +182,20 @@ class Session(ExitStack):
             or (timed_work(seconds, cores, speed) if seconds else UNTIMED_WORK)
         )
         self._decide(work=work)
-        trials = Trials(self.pool, self.journal, self.budget, settings.seed, settings.limits.latency)
+        trials = Trials(
+            self.pool, self.journal, self.run.checkpoints, self.budget, settings.seed, settings.limits.latency
+        )
         trials.on_trial = self._report
         schedule = Schedule(data.sizes, work, settings.training.epochs)
-        self.evaluator = Evaluator(planner, trials, schedule, Objectives(settings.objectives), settings.limits, speed)
+        self.evaluator = Evaluator(
+            planner,
+            trials,
+            schedule,
+            Objectives(settings.objectives),
+            settings.limits,
+            speed,
+            settings.evaluation.inherit,
+        )
         self.finals = Finals(self.evaluator, cores, self.pool.size, self.decisions.round)
         self._fronts: dict[int, list[Trial]] = {}
         self._candidates = sum(rung == SCREEN for _, rung in self.journal.trials)

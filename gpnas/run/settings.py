@@ -11,6 +11,7 @@ from gpnas.evaluation.objectives import Limits
 from gpnas.evaluation.schedule import EvaluationSettings
 from gpnas.methods import METHODS
 from gpnas.methods.gp import GpSettings
+from gpnas.methods.morphism.settings import MorphismSettings
 from gpnas.spec.candidate import digest
 from gpnas.spec.section import Section
 from gpnas.training.jobs import BackendName, TrainingSettings
@@ -22,7 +23,7 @@ SPAN = r"(\d+(?:\.\d+)?)\s*(min|[smhd])\s*"
 
 class Settings(Section):
     data: DataSettings = Field(default_factory=DataSettings)
-    method: str = Field(default="gp", description="`gp`, or `random` as its control.")
+    method: str = Field(default="gp", description="`gp`, `random` as its control, or `morphism`.")
     time: float | None = Field(default=None, gt=0, description="For the whole command: 90s, 5m, 1h30m. Default: 10m.")
     trials: int | None = Field(
         default=None, ge=1, description="Candidates to search. Without `time` the run repeats exactly."
@@ -56,6 +57,7 @@ class Settings(Section):
     evaluation: EvaluationSettings = Field(default_factory=EvaluationSettings)
     training: TrainingSettings = Field(default_factory=TrainingSettings)
     gp: GpSettings = Field(default_factory=GpSettings)
+    morphism: MorphismSettings = Field(default_factory=MorphismSettings)
 
     @field_validator("time", mode="before")
     @classmethod

@@ -8,7 +8,7 @@ from dataclasses import replace
 from gpnas.errors import UserError
 from gpnas.evaluation.evaluator import Evaluator
 from gpnas.evaluation.journal import Trial
-from gpnas.evaluation.schedule import PROMOTED, SCREEN
+from gpnas.evaluation.schedule import SCREEN
 from gpnas.run.directory import Member, RunDirectory
 from gpnas.training.jobs import ShipJob, TrialFailed
 
@@ -50,16 +50,11 @@ def ship(run: RunDirectory, evaluator: Evaluator, contenders: Sequence[Trial], t
     ]  # fmt: skip
 
 
-def tidy(run: RunDirectory, evaluator: Evaluator, front: Sequence[Member], finished: bool) -> None:
-    """Delete what the result does not need. A finished run keeps the weights that a larger budget would build on."""
+def tidy(run: RunDirectory, front: Sequence[Member]) -> None:
+    """Delete the models that are not on the front."""
     for folder in run.models.iterdir():
         if f"models/{folder.name}" not in {member.path for member in front}:
             shutil.rmtree(folder)
-    if finished:
-        kept = {trial.name for rung in evaluator.rungs for trial in evaluator.objectives.front(evaluator.scored(rung))}
-        for trial in evaluator.trials.journal.trials.values():
-            if trial.name not in kept and trial.rung <= PROMOTED:
-                (run.checkpoints / f"{trial.name}.npz").unlink(missing_ok=True)
 
 
 def summarise(trials: Iterable[Trial], workers: int) -> tuple[int, int, int, float]:

@@ -1,4 +1,4 @@
-"""Modelled time, in seconds on one reference core. benchmarks/cost_model.py compares it with the clock."""
+"""Modelled time, in seconds on one reference core. A timed run scales it by the speed that it measures."""
 
 from dataclasses import dataclass
 from math import prod

@@ -43,6 +43,12 @@ class Plan:
         return sorted(n for n in read | {candidate.output} if n < len(candidate.inputs) or n in self.frozen)
 
     @property
+    def sources(self) -> tuple[object, ...]:
+        """What decides the values that the trainable layers read."""
+        layers = dict(self.candidate.numbered_layers())
+        return self.candidate.inputs, self.image, [(layers[n].op, layers[n].params) for n in self.frozen]
+
+    @property
     def views(self) -> int:
         """Cached features cannot be augmented afterwards, so each orientation of an image is cached by itself."""
         if not self.frozen:

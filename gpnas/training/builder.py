@@ -1,6 +1,7 @@
 """Turn a plan into Keras models."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,22 @@ from gpnas.spec.plan import Plan, backbone_input
 from gpnas.types import Footprint, Shape
 
 
+@dataclass(frozen=True)
+class Network:
+    """The part of a candidate that trains."""
+
+    plan: Plan
+    model: keras.Model  # from `plan.feeds` to logits
+    parts: dict[int, list[Any]]  # the Keras operations of each layer, in order; the output layer's come last
+    pretrained: set[int]  # the layers that are stages of a backbone
+
+    @property
+    def pretrained_weights(self) -> set[int]:
+        """By `id`."""
+        operations = (operation for number in self.pretrained for operation in self.parts[number])
+        return {id(weight) for operation in operations for weight in getattr(operation, "weights", ())}
+
+
 class Builder:
     def __init__(self, catalogue: Catalogue, weights: Mapping[str, Path]) -> None:
         self.catalogue, self.weights = catalogue, weights
@@ -25,20 +42,18 @@ class Builder:
         output = self._apply(Layer(op, (), params), inputs)
         return keras.Model(inputs, keras.layers.Identity()(output))
 
-    def trainable_part(self, plan: Plan) -> tuple[keras.Model, set[int]]:
-        """A model from `plan.feeds` to logits, and the `id` of each of its layers that is pretrained."""
+    def trainable_part(self, plan: Plan) -> Network:
         values = {number: keras.Input(plan.shapes[number]) for number in plan.feeds}
         inputs = list(values.values())
-        pretrained: set[int] = set()
-        for number, layer in plan.candidate.numbered_layers():
-            if number not in plan.frozen:
-                sources = [values[source] for source in layer.inputs]
-                values[number] = self._apply(layer, sources)
-                if self.catalogue[layer.op].pretrained:
-                    pretrained |= set(map(id, keras.Model(sources, values[number]).layers))
+        layers = {number: layer for number, layer in plan.candidate.numbered_layers() if number not in plan.frozen}
+        for number, layer in layers.items():
+            values[number] = self._apply(layer, [values[source] for source in layer.inputs])
         flat = keras.layers.Flatten()(values[plan.candidate.output])
         logits = keras.layers.Dense(plan.classes, kernel_initializer=keras.initializers.VarianceScaling(0.05))(flat)
-        return keras.Model(inputs, logits), pretrained
+        model = keras.Model(inputs, logits)
+        results = {**{number: values[number] for number in layers}, plan.candidate.output + 1: logits}
+        pretrained = {number for number, layer in layers.items() if self.catalogue[layer.op].pretrained}
+        return Network(plan, model, _parts(model, results), pretrained)
 
     def whole(self, plan: Plan, trained: keras.Model) -> keras.Model:
         """The frozen layers, the trained part and a softmax: from preprocessed inputs to probabilities."""
@@ -79,6 +94,20 @@ def call(model: keras.Model, inputs: Sequence[Any]) -> Any:
 def count_parameters(model: keras.Model) -> int:
     """Every learnt weight, frozen or not: all but BatchNorm's moving statistics."""
     return sum(prod(weight.shape) for weight in model.weights if not weight.name.startswith("moving_"))
+
+
+def _parts(model: keras.Model, results: dict[int, Any]) -> dict[int, list[Any]]:
+    """Share out a model's operations: each belongs to the first result that needs it."""
+    operations = [one for one in model.operations if not isinstance(one, keras.layers.InputLayer)]
+    makers = {id(tensor): operation for operation in operations for tensor in keras.tree.flatten(operation.output)}
+    owners: dict[int, int] = {}
+    for number, result in results.items():
+        needed = [result]
+        while needed:
+            if (maker := makers.get(id(needed.pop()))) is not None and id(maker) not in owners:
+                owners[id(maker)] = number
+                needed += keras.tree.flatten(maker.input)
+    return {number: [one for one in operations if owners.get(id(one)) == number] for number in results}
 
 
 def _adapt(primitive: Primitive, x: Any, resolution: int) -> Any:

@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import Field
 
 from gpnas.plugins import Source
+from gpnas.spec.morphisms import Origins
 from gpnas.spec.plan import Plan
 from gpnas.spec.section import Section
 
@@ -24,7 +25,10 @@ class TrainingSettings(Section):
         description="Stop after this many epochs without a lower validation loss, or at chance accuracy.",
     )
     min_delta: float = Field(default=0.001, ge=0, description="The least fall in validation loss that counts.")
-    schedule: Literal["triangle", "constant"] = Field(default="triangle", description="Of the learning rate.")
+    schedule: Literal["triangle", "cosine", "constant"] = Field(
+        default="triangle", description="Of the learning rate: `triangle`, `cosine` or `constant`."
+    )
+    layerwise: bool = Field(default=True, description="Scale each layer's learning rate to suit its size and kind.")
     label_smoothing: float = Field(default=0.1, ge=0, lt=1, description="Share of each label spread over all classes.")
     weight_decay: float = Field(
         default=0.05, ge=0, description="Decoupled decay of kernels, beside a layer's own L2 gene."
@@ -58,6 +62,14 @@ class Effort:
 
 
 @dataclass(frozen=True)
+class Parent:
+    """The other network whose weights a job starts from."""
+
+    plan: Plan
+    origins: Origins
+
+
+@dataclass(frozen=True)
 class TrainJob:
     plan: Plan
     effort: Effort
@@ -65,6 +77,8 @@ class TrainJob:
     checkpoint: str  # name to save the weights under
     start_from: str | None = None
     timeout: float | None = None
+    parent: Parent | None = None  # None if `start_from` is this candidate's own
+    age: int = 0  # the samples that have gone into `start_from`
 
 
 @dataclass(frozen=True)
@@ -73,6 +87,7 @@ class Trained:
     images: int
     samples: int
     seconds: dict[str, float]  # by phase (build, prepare, train, score), and per_image to prepare one
+    age: int = 0  # the samples of earlier training that it really began with
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from keras import ops
 from gpnas.spec.candidate import Recipe
 from gpnas.training import backend
 from gpnas.training.augment import Augmenter, gather
+from gpnas.training.builder import Network
 from gpnas.training.jobs import TrainingSettings
 from gpnas.training.optimizers import FlatOptimizer, flatten, unflatten
 
@@ -26,21 +27,19 @@ class Learner:
 
     def __init__(
         self,
-        model: keras.Model,
-        pretrained_layers: set[int],
+        network: Network,
         recipe: Recipe,
         settings: TrainingSettings,
         rng: np.random.Generator,
     ) -> None:
-        self.model, self.rng, self.smoothing = model, rng, settings.label_smoothing
+        self.model = model = network.model
+        self.rng, self.smoothing = rng, settings.label_smoothing
         for layer in model.layers:
             if isinstance(layer, keras.layers.BatchNormalization):
                 layer.momentum = 0.0  # averaged in `_update` instead, where early steps can count for more
             backend.speed_up(layer)
-        pretrained = {
-            id(weight) for layer in model.layers if id(layer) in pretrained_layers for weight in layer.weights
-        }
-        self.optimizer = FlatOptimizer(model.trainable_variables, pretrained, recipe, settings.weight_decay)
+        pretrained = network.pretrained_weights
+        self.optimizer = FlatOptimizer(model.trainable_variables, pretrained, recipe, settings)
         self.statistic_variables = model.non_trainable_weights
         known = set(map(id, self.statistic_variables))
         self.seed_variables = [variable for variable in model.non_trainable_variables if id(variable) not in known]

@@ -11,6 +11,7 @@ from keras import ops
 
 from gpnas.spec.candidate import Recipe
 from gpnas.training import backend
+from gpnas.training.jobs import TrainingSettings
 from gpnas.types import Shape
 
 # Each optimizer with the peak learning rate that the `learning_rate` gene multiplies.
@@ -47,7 +48,10 @@ def unflatten(vector: Any, shapes: Sequence[Shape]) -> list[Any]:
 class FlatOptimizer:
     """A Keras optimizer with a learning rate and decay for each weight. `muon` is Adam, with Muon on convolutions."""
 
-    def __init__(self, variables: Sequence[keras.Variable], pretrained: set[int], recipe: Recipe, decay: float) -> None:
+    def __init__(
+        self, variables: Sequence[keras.Variable], pretrained: set[int], recipe: Recipe, settings: TrainingSettings
+    ) -> None:
+        decay = settings.weight_decay
         self.shapes = [tuple(variable.shape) for variable in variables]
         sizes = list(map(prod, self.shapes))
         hidden = range(len(variables) - 2)  # the last two are the output layer's
@@ -55,6 +59,7 @@ class FlatOptimizer:
         self.muon = [index for index in fresh if recipe.optimizer == "muon" and _suits_muon(self.shapes[index])]
         rates = [PRETRAINED_RATE if id(variable) in pretrained else _rate(variable.shape) for variable in variables]
         rates[-2] = max(rates[-2], min(VECTOR_RATE, HEAD_WIDTH / self.shapes[-2][0]))
+        rates = rates if settings.layerwise else [1.0] * len(rates)
         decays = [
             decay * ADAM["learning_rate"] * rate * (len(shape) > 1)
             for rate, shape in zip(rates, self.shapes, strict=True)

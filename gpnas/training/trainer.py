@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from itertools import islice
-from math import ceil, inf, prod
+from math import ceil, cos, inf, pi, prod
 from time import monotonic
 from typing import Any
 
-import keras
 import numpy as np
 from keras import ops
 
 from gpnas.spec.plan import CHUNK
 from gpnas.training import backend
 from gpnas.training.augment import Augmenter
+from gpnas.training.builder import Network
 from gpnas.training.features import Features
 from gpnas.training.forward import Forward, batch_for
 from gpnas.training.jobs import Effort, TrainingSettings, TrialFailed
@@ -28,8 +28,7 @@ MIN_STEPS = 4
 class Trainer:
     def __init__(
         self,
-        model: keras.Model,
-        pretrained_layers: set[int],
+        network: Network,
         features: Features,
         effort: Effort,
         settings: TrainingSettings,
@@ -39,8 +38,8 @@ class Trainer:
         self.features, self.effort, self.settings, self.rng, self.threads = features, effort, settings, rng, threads
         self.plan, self.recipe = features.plan, features.plan.candidate.recipe
         shapes = [self.plan.shapes[number] for number in self.plan.feeds]
-        self.learner = Learner(model, pretrained_layers, self.recipe, settings, rng)
-        self.forward = Forward(model, batch_for(shapes))
+        self.learner = Learner(network, self.recipe, settings, rng)
+        self.forward = Forward(network.model, batch_for(shapes))
         self.augmenter = Augmenter("none" if self.plan.frozen else self.recipe.augmentation, shapes, rng)
         self.chunks: list[int] = []
         self.seconds_per_image = 0.0
@@ -110,6 +109,8 @@ class Trainer:
     def _schedule(self, progress: float) -> float:
         if self.settings.schedule == "constant":
             return 1.0
+        if self.settings.schedule == "cosine":
+            return min(progress / WARM_UP, (1 + cos(pi * min(progress, 1))) / 2)
         return max(0.01, min(progress / WARM_UP, (1 - progress) / (1 - WARM_UP)))
 
     def _validation_loss(self) -> float:

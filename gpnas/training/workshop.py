@@ -15,19 +15,21 @@ import numpy as np
 from gpnas import plugins
 from gpnas.data.cache import ArrayCache
 from gpnas.data.dataset import Dataset
+from gpnas.data.images import to_unit
 from gpnas.errors import InvalidCandidate
 from gpnas.files import atomic
 from gpnas.spec import cost
 from gpnas.spec.candidate import Params
 from gpnas.spec.plan import CHUNK, Plan
 from gpnas.training import backend
-from gpnas.training.builder import Builder
+from gpnas.training.builder import Builder, Network
 from gpnas.training.features import Features, Store
 from gpnas.training.forward import Forward
 from gpnas.training.jobs import Device, Interrupted, Scores, ShipJob, Trained, TrainJob, TrialFailed, Workplace
 from gpnas.training.metrics import score
 from gpnas.training.model import Model
 from gpnas.training.trainer import Trainer
+from gpnas.training.transfer import inherit
 from gpnas.types import Footprint, Outcome, Shape
 
 
@@ -95,27 +97,36 @@ class Workshop:
 
         keras.config.set_dtype_policy(self.policy)
         keras.utils.set_random_seed(job.seed)
-        network, pretrained = self.builder.trainable_part(job.plan)
-        if job.start_from and (self.place.checkpoints / f"{job.start_from}.npz").exists():
-            network.set_weights(self._read_weights(job.start_from))
+        network, rng = self.builder.trainable_part(job.plan), np.random.default_rng(job.seed)
         features = Features(self.store, job.plan, checkpoint)
+        age = round(job.age * self._start(job, network, features, rng))
         with ThreadPoolExecutor(job.effort.cores) as threads:
-            rng = np.random.default_rng(job.seed)
-            trainer = Trainer(network, pretrained, features, job.effort, self.place.training, rng, threads)
+            trainer = Trainer(network, features, job.effort, self.place.training, rng, threads)
             marks.append(monotonic())
             trainer.prepare(deadline)
             marks.append(monotonic())
             samples = trainer.train(deadline)
             marks.append(monotonic())
             scores = self._score(job.plan, *trainer.predict())
-        weights = network.get_weights()
+        weights = network.model.get_weights()
         if "latency" in self.place.measures:
             scores["latency"] = self._latency(self._model(job.plan, weights))
         with atomic(self.place.checkpoints / f"{job.checkpoint}.npz") as unfinished:
             np.savez(unfinished, *weights)
         phases = zip(("build", "prepare", "train", "score"), np.diff([*marks, monotonic()]).tolist(), strict=True)
         seconds = {phase: round(seconds, 3) for phase, seconds in phases}
-        return Trained(scores, trainer.images, samples, {**seconds, "per_image": round(trainer.seconds_per_image, 6)})
+        seconds["per_image"] = round(trainer.seconds_per_image, 6)
+        return Trained(scores, trainer.images, samples, seconds, age)
+
+    def _start(self, job: TrainJob, network: Network, features: Features, rng: np.random.Generator) -> float:
+        """Set the first weights. Returns the share of the earlier training that they hold."""
+        if not job.start_from or not (self.place.checkpoints / f"{job.start_from}.npz").exists():
+            return 0.0
+        source = self.builder.trainable_part(job.parent.plan) if job.parent else network
+        source.model.set_weights(self._read_weights(job.start_from))
+        if not job.parent:
+            return 1.0
+        return inherit(network, source, job.parent.origins, lambda: list(map(to_unit, features.read("train", 0))), rng)
 
     def _read_weights(self, checkpoint: str) -> list[np.ndarray]:
         with np.load(self.place.checkpoints / f"{checkpoint}.npz") as archive:
@@ -124,7 +135,7 @@ class Workshop:
     def _model(self, plan: Plan, weights: list[np.ndarray]) -> Model:
         """Built afresh in float32, so that it holds nothing of the training set-up."""
         keras.config.set_dtype_policy("float32")
-        trained, _ = self.builder.trainable_part(plan)
+        trained = self.builder.trainable_part(plan).model
         trained.set_weights(weights)
         features = Features(self.store, plan)
         states = {step: state for step in plan.candidate.steps if (state := features.state(step)) is not None}

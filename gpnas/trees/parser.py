@@ -32,12 +32,12 @@ def split(text: str) -> list[ast.expr]:
     return [statement.value for statement in statements if isinstance(statement, ast.Expr)]
 
 
-def parse(pset: Space, tree: str | ast.expr) -> Nodes:
+def parse(pset: Space, tree: str | ast.expr, kind: GpType = ROOT) -> Nodes:
     """Genes may be given by name, and those left out take their defaults."""
     trees = split(tree) if isinstance(tree, str) else [tree]
     if len(trees) > 1:
         raise UserError(f"expected one tree, not {len(trees)}")
-    return _subtree(pset, trees[0], ROOT, "the tree", 0)
+    return _subtree(pset, trees[0], kind, "the tree", 0)
 
 
 def _subtree(pset: Space, node: ast.expr, kind: GpType, where: str, depth: int) -> Nodes:

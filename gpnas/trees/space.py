@@ -74,8 +74,8 @@ class Space(gp.PrimitiveSetTyped):
         self.weights = {"learner": 1.0, "features": 0.4, **_weights(self.catalogue.values())}
         self.least_height = self._least_heights()
 
-    def interpret(self, tree: Iterable[Any]) -> Candidate:
-        """What `gp.compile` gives, without `eval`."""
+    def interpret(self, tree: Iterable[Any]) -> Any:
+        """What `gp.compile` gives, without `eval`: a Candidate, or a Step for a preprocessing chain."""
         stack: list[Any] = []
         for node in reversed(list(tree)):
             if node.arity:
