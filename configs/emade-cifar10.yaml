@@ -13,6 +13,7 @@ training:
   patience: 1
   min_delta: 0.001
   schedule: constant
+  layerwise: false
   label_smoothing: 0
   weight_decay: 0
 

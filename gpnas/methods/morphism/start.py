@@ -24,10 +24,11 @@ def recipe_of(settings: MorphismSettings) -> Recipe:
 
 def first_network(settings: MorphismSettings, evaluator: Evaluator) -> History:
     schedule, fitting, refusal = evaluator.schedule, None, None
+    longest = max(evaluator.planner.image[:2])
     for side, width in (*SIZES, *TINY_SIZES):
         if fitting and (side, width) in TINY_SIZES:
             break
-        recipe = replace(recipe_of(settings), resolution=settings.resolution or side)
+        recipe = replace(recipe_of(settings), resolution=min(settings.resolution or side, longest))
         widths = settings.widths or (width, 2 * width, 4 * width)
         history = History(Preparation(augmentation=settings.augmentation or "none"), recipe, widths)
         try:
