@@ -7,6 +7,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
+import numpy as np
 from deap import base
 
 from gpnas import config as configs
@@ -18,7 +19,6 @@ from gpnas.files import write_text
 from gpnas.methods import METHODS
 from gpnas.run.directory import Result, RunDirectory
 from gpnas.run.session import Session
-from gpnas.training.model import Model
 
 Config = str | Path | None
 
@@ -57,7 +57,7 @@ def resume(
         return session.search()
 
 
-def load(directory: str | Path, pick: str | None = None, trust: bool = False) -> Model:
+def load(directory: str | Path, pick: str | None = None, trust: bool = False) -> Any:
     """A run's best model, or the one on its front whose id is `pick`. `trust` allows someone else's plug-ins to run."""
     return Result.read(directory).load(pick, trust)
 
@@ -108,7 +108,7 @@ def new_session(
 def _arrays_or_path(data: Any) -> tuple[Any, dict[str, Any]]:
     if data is None or isinstance(data, str | Path | dict):
         return None, {} if data is None else {"data": data}
-    if not isinstance(data, tuple | list) or len(data) != 2:
+    if not isinstance(data, np.ndarray) and (not isinstance(data, tuple | list) or len(data) != 2):
         raise UserError(
             f"data must be a path, a data set's name or an (images, labels) pair, not {type(data).__name__}"
         )

@@ -23,30 +23,36 @@ def build_parser() -> argparse.ArgumentParser:
     train.add_argument("expression", help="as `gpnas show` prints it")
     resume = command("resume", "go on with a run, or give it a larger total budget")
     show = command("show", "print a run's front")
-    predict = command("predict", "label images, as CSV")
+    predict = command("predict", "label images, as CSV; or predict the frames that follow sequences")
+    sample = command("sample", "write a grid of a generator's images")
     evaluate = command("evaluate", "score a model on labelled data: its test split if it has one, or else all of it")
     primitives = command("primitives", "list what the search can use")
 
-    for one in (resume, show):
+    for one in (resume, show, sample):
         one.add_argument("directory", metavar="DIR")
     for one in (predict, evaluate):
         one.add_argument("model", metavar="MODEL", help="a run directory")
+    for one in (predict, evaluate, sample):
         one.add_argument("--pick", metavar="ID", help="a model on the front (default: the best)")
     predict.add_argument("paths", metavar="PATH", nargs="+", help="image files or folders")
+    predict.add_argument("--out", metavar="FOLDER", help="for predicted frames")
+    sample.add_argument("--out", metavar="FILE", help="an image file (default: samples.png in DIR)")
+    sample.add_argument("--count", type=int, default=100, metavar="N")
+    sample.add_argument("--seed", type=int, default=0, metavar="N")
     evaluate.add_argument("data", metavar="DATA")
     for one in (run, train, resume):
         one.add_argument("--data", metavar="PATH", help="class folders, IDX files, an .npz file, or a data set's name")
         one.add_argument("--time", metavar="T", help="budget for the whole command, such as 90s, 5m or 1h")
     for one in (run, resume):
         one.add_argument("--trials", type=int, metavar="N", help="candidates to search; alone, the run is repeatable")
-    run.add_argument("--method", help="gp (the default), random or morphism")
+    run.add_argument("--method", help="gp (the default), random, morphism or sane")
     for one in (run, train):
         one.add_argument("--seed", type=int, metavar="N")
         one.add_argument("--workers", type=int, metavar="N")
         one.add_argument("--out", metavar="DIR", help="the run directory (default: a new one under runs/)")
     for one in (run, train, primitives):
         one.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="any setting; VALUE is YAML")
-    for one in (resume, predict, evaluate):
+    for one in (resume, predict, evaluate, sample):
         one.add_argument("--trust", action="store_true", help="run the plug-in code stored with someone else's run")
     for one in (show, evaluate, primitives):
         one.add_argument("--json", action="store_true")

@@ -5,12 +5,16 @@ import json
 import shlex
 import sys
 from argparse import Namespace
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from gpnas.errors import UserError
 from gpnas.run.directory import Result, RunDirectory
+from gpnas.spec.tasks import headline
 
 OPTIONS = ("data", "method", "time", "trials", "seed", "workers", "out")
+MAX_SAMPLES = 10_000
 
 
 def run(arguments: Namespace) -> None:
@@ -42,15 +46,26 @@ def show(arguments: Namespace) -> None:
 
 
 def predict(arguments: Namespace) -> None:
-    from gpnas.data.images import list_inputs
+    result = Result.read(arguments.model)
+    if result.task == "generation":
+        raise UserError(f"{arguments.model} holds generators, which read no images: use `gpnas sample`")
+    if (result.task == "frame-prediction") != bool(arguments.out):
+        raise UserError("--out FOLDER is where a frame predictor writes its frames; a classifier takes none")
+    rows = (_predict_frames if arguments.out else _classify)(result, arguments)
+    csv.writer(sys.stdout, lineterminator="\n").writerows([_as_text(cell) for cell in row] for row in rows)
 
-    result, paths = Result.read(arguments.model), list_inputs(arguments.paths)
-    model = result.load(arguments.pick, arguments.trust)
-    answers = model.predict_proba(paths)
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(["path", "label", "confidence"])
-    for path, row in zip(paths, answers, strict=True):
-        writer.writerow([_as_text(path), _as_text(model.classes[row.argmax()]), f"{row.max():.4f}"])
+
+def sample(arguments: Namespace) -> None:
+    from gpnas.data.output import write_image
+
+    result = Result.read(arguments.directory)
+    if result.task != "generation":
+        raise UserError(f"{arguments.directory} is a run of the task {result.task}; only generation makes samples")
+    if not 1 <= arguments.count <= MAX_SAMPLES or arguments.seed < 0:
+        raise UserError(f"--count must be from 1 to {MAX_SAMPLES:,}, and --seed not negative")
+    out = Path(arguments.out or result.directory / "samples.png")
+    write_image(out, result.load(arguments.pick, arguments.trust).grid(arguments.count, arguments.seed))
+    print(out)
 
 
 def evaluate(arguments: Namespace) -> None:
@@ -75,6 +90,32 @@ def primitives(arguments: Namespace) -> None:
     ]
     lines = ("{name:26} {kind:14} {family:15} {summary}".format(**row) for row in rows)
     print(json.dumps(rows, indent=1) if arguments.json else "\n".join(lines))
+
+
+def _classify(result: Result, arguments: Namespace) -> Iterator[list[Any]]:
+    from gpnas.data.images import list_inputs
+
+    paths = list_inputs(arguments.paths)
+    model = result.load(arguments.pick, arguments.trust)
+    answers = model.predict_proba(paths)
+    yield ["path", "label", "confidence"]
+    for path, row in zip(paths, answers, strict=True):
+        yield [path, model.classes[row.argmax()], f"{row.max():.4f}"]
+
+
+def _predict_frames(result: Result, arguments: Namespace) -> Iterator[list[Any]]:
+    from gpnas.data.output import write_image
+
+    model = result.load(arguments.pick, arguments.trust)
+    yield ["sequence", "frames"]
+    for path in arguments.paths:
+        for name, frames in model.forecasts(path):
+            folder = Path(arguments.out, *[Path(path).stem] * Path(path).is_file(), name)
+            if folder.exists():
+                raise UserError(f"{folder} already exists and is never overwritten: choose another --out")
+            for number, frame in enumerate(frames, 1):
+                write_image(folder / f"{number:03}.png", frame)
+            yield [name, str(folder)]
 
 
 def _overrides(arguments: Namespace) -> dict[str, Any]:
@@ -126,12 +167,12 @@ def _print_result(result: Result) -> None:
         f"{result.directory}: {result.method}, {result.trials} trials ({result.failed} failed)"
         f" in {result.generations} generations, {result.seconds:.0f} s\n"
     )
-    print(f"  {'id':12}  {'origin':7}  {'parameters':>10}  {'MACs':>13}  {'validation':>10}  {'test':>6}")
+    width = 6 if result.task == "classification" else 14
+    print(f"  {'id':12}  {'origin':7}  {'parameters':>10}  {'MACs':>13}  {'validation':>14}  {'test':>{width}}")
     for member in result.front:
-        test = f"{member.test['accuracy']:.1%}" if member.test else "-"
         print(
             f"{'*' if member is result.best else ' '} {member.id}  {member.origin:7}  {member.parameters:>10,}"
-            f"  {member.macs:>13,}  {member.validation['accuracy']:>10.1%}  {test:>6}"
+            f"  {member.macs:>13,}  {headline(member.validation):>14}  {headline(member.test):>{width}}"
         )
     print()
     for member in result.front:

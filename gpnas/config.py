@@ -13,6 +13,7 @@ from ruamel.yaml import YAML, YAMLError
 from gpnas.data.readers import NAMED_DATASETS
 from gpnas.errors import UserError, suggest
 from gpnas.run.settings import Settings
+from gpnas.spec.tasks import CLASSIFICATION, TASKS
 from gpnas.trees import seeds
 
 Tree = dict[str, Any]
@@ -32,8 +33,10 @@ def load(config: str | Path | None, overrides: Mapping[str, Any]) -> Settings:
         given = _merged(given, _long_form(value))
     if given.keys() & {"time", "trials"}:  # a budget that is given replaces the config's, whichever its kind
         tree = {key: value for key, value in tree.items() if key not in ("time", "trials")}
+    tree = _merged(tree, _anchored(given, Path.cwd()))
+    task = TASKS.get(str(tree.get("task")), CLASSIFICATION)
     try:
-        return Settings.model_validate(_merged(tree, _anchored(given, Path.cwd())))
+        return Settings.model_validate(_merged(task.defaults, tree))
     except ValidationError as error:
         raise UserError("; ".join(map(_explain, error.errors()))) from None
 
@@ -89,13 +92,17 @@ def _anchored(tree: Tree, folder: Path) -> Tree:
     def absolute(path: str) -> str:
         return os.path.abspath(folder / Path(path).expanduser())
 
+    def read_in(source: str) -> str:
+        return seeds.seed_text(absolute(source)) + "\n" if seeds.is_file(source) else source
+
     rules: dict[tuple[str, ...], Callable[[str], str]] = {
         ("data", "path"): lambda path: (
             path if path in NAMED_DATASETS and not (folder / path).exists() else absolute(path)
         ),
         ("weights",): absolute,
         ("plugins",): lambda name: absolute(name) if name.endswith(".py") else name,
-        ("gp", "seeds"): lambda source: seeds.seed_text(absolute(source)) + "\n" if seeds.is_file(source) else source,
+        ("gp", "seeds"): read_in,
+        ("sane", "seeds"): read_in,
         ("out",): str,
     }
 
@@ -111,9 +118,12 @@ def _anchored(tree: Tree, folder: Path) -> Tree:
 
 def _explain(error: Any) -> str:
     key = ".".join(map(str, error["loc"]))
+    cause = error["msg"].removeprefix("Value error, ")
+    if error["type"] == "missing":
+        return f"{key} is missing"
     if error["type"] != "extra_forbidden":
-        return f"{key} cannot be {error['input']!r}: {error['msg'].removeprefix('Value error, ')}"
+        return f"{key} cannot be {error['input']!r}: {cause}" if key else cause
     section: Any = Settings
     for part in error["loc"][:-1]:
-        section = section.model_fields[part].annotation
-    return f"unknown setting {key!r}{suggest(str(error['loc'][-1]), section.model_fields)}"
+        section = getattr(getattr(section, "model_fields", {}).get(part), "annotation", None)
+    return f"unknown setting {key!r}{suggest(str(error['loc'][-1]), getattr(section, 'model_fields', ()))}"

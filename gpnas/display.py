@@ -13,6 +13,7 @@ from gpnas.evaluation.budget import Budget
 from gpnas.evaluation.journal import Trial
 from gpnas.evaluation.schedule import PLAYOFF
 from gpnas.run.progress import Progress
+from gpnas.spec.tasks import headline
 
 FRONT_ROWS = 8
 
@@ -40,7 +41,7 @@ class Lines(Progress):
         print(f"[{clock(self.budget.elapsed)}{total}] {text}", file=sys.stderr, flush=True)
 
     def trial(self, trial: Trial, candidates: int, front: Sequence[Trial]) -> None:
-        outcome = f"failed: {trial.error}" if trial.error else f"{trial.validation['accuracy']:6.1%}"
+        outcome = f"failed: {trial.error}" if trial.error else f"{headline(trial.validation):>6}"
         self.stage(
             f"{rung_name(trial.rung):8} {trial.id} {trial.origin:7} {trial.parameters:>10,} parameters {outcome}"
             f"  ({candidates} trials, front of {len(front)})"
@@ -84,7 +85,7 @@ class Panel(Progress):
             pipeline = Text(trial.expression, no_wrap=True, overflow="ellipsis")
             table.add_row(
                 trial.id,
-                f"{trial.validation['accuracy']:.1%}",
+                headline(trial.validation),
                 f"{trial.parameters:,}",
                 rung_name(trial.rung),
                 pipeline,

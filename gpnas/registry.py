@@ -16,7 +16,7 @@ from gpnas.types import Footprint, Pretrained, Range
 
 F = TypeVar("F", bound=Callable[..., Any])
 Value = int | float | str | bool
-RESERVED_NAMES = ("learner", "image", "data", "features", "halve", "double")
+RESERVED_NAMES = ("learner", "image", "noise", "data", "features", "halve", "double")
 BACKBONE_RESOLUTIONS = (32, 48, 64, 96, 128, 160, 224)
 
 
@@ -235,5 +235,6 @@ def declared_in(modules: Iterable[ModuleType]) -> list[Primitive]:
 def built_in() -> Catalogue:
     """Everything under primitives/, in name order. Treat it as read-only."""
     package = import_module("gpnas.primitives")
-    modules = [import_module(f"gpnas.primitives.{found.name}") for found in pkgutil.iter_modules(package.__path__)]
+    names = [found.name for found in pkgutil.iter_modules(package.__path__) if not found.name.startswith("_")]
+    modules = [import_module(f"gpnas.primitives.{name}") for name in names]
     return {entry.name: entry for entry in sorted(declared_in(modules), key=lambda entry: entry.name)}

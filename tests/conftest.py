@@ -58,6 +58,6 @@ def search(fake, tmp_path):
 
     def run(name="run", data=None, **settings):
         settings = {"backbones": [], "workers": 3, **settings}
-        return gpnas.search(data or shapes(side=32), out=tmp_path / name, progress=False, **settings)
+        return gpnas.search(shapes(side=32) if data is None else data, out=tmp_path / name, progress=False, **settings)
 
     return run

@@ -33,6 +33,16 @@ def shapes(count=180, side=12, seed=0):
     return images, np.array(CLASSES)[kinds]
 
 
+def drifting(count, frames=6, side=12):
+    """Grey sequences of a bar that moves one pixel a frame, up or down."""
+    rng = np.random.default_rng(0)
+    clips = rng.integers(0, 4, (count, frames, side, side), np.uint8)
+    for clip in clips:
+        rows = rng.integers(side - frames) + np.arange(frames)[:: rng.choice([-1, 1])]
+        clip[np.arange(frames), rows] = clip[np.arange(frames), rows + 1] = 255
+    return clips
+
+
 def write_folders(root, images, labels):
     for number, (image, label) in enumerate(zip(images, labels, strict=True)):
         (root / label).mkdir(parents=True, exist_ok=True)
@@ -97,11 +107,13 @@ class FakePool:
             plan.cost.setup + effort.samples * plan.cost.per_sample(plan.candidate.recipe.batch_size) / effort.cores
         )
         time.sleep(self.pace * min(modelled, effort.seconds or modelled))
-        blocks = sum(layer.op in ("conv_block", "residual") for layer in plan.candidate.layers)
+        blocks = sum(layer.op in ("conv_block", "residual", "convolution") for layer in plan.candidate.layers)
         assert not job.start_from or (self.place.checkpoints / f"{job.start_from}.npz").exists()
         merit = (blocks + math.log10(plan.parameters) + job.seed % 100 / 1000) * (effort.samples + job.age) ** 0.15
         scores = {"accuracy": 1 - 2 / merit, "balanced_accuracy": 1 - 2 / merit, "loss": 1 / merit}
         scores |= dict.fromkeys(self.place.measures, plan.macs / 100000.0)
+        if self.place.task != "classification":
+            scores = dict.fromkeys(self.place.measures or ["bce"], 1 / merit)
         (self.place.checkpoints / f"{job.checkpoint}.npz").write_text(json.dumps(scores))
         return Trained(scores, effort.images, effort.samples, {}, job.age)
 

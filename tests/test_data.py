@@ -13,6 +13,7 @@ from gpnas.data.cache import ArrayCache
 from gpnas.data.dataset import DataSettings, prepare
 from gpnas.data.images import decode, list_inputs, to_unit
 from gpnas.errors import UserError
+from gpnas.spec.tasks import CLASSIFICATION
 
 SPLITS = ("train", "validation", "test")
 
@@ -20,7 +21,7 @@ SPLITS = ("train", "validation", "test")
 @pytest.fixture
 def load(tmp_path_factory):
     return lambda source, **settings: prepare(
-        readers.read(source), DataSettings(**settings), 0, tmp_path_factory.mktemp("data")
+        readers.read(source), CLASSIFICATION, DataSettings(**settings), 0, tmp_path_factory.mktemp("data")
     )
 
 

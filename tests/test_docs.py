@@ -4,7 +4,7 @@ import re
 import runpy
 
 import pytest
-from support import ROOT
+from support import ROOT, journal
 
 from gpnas.methods.gp import RATES
 from gpnas.registry import built_in
@@ -27,6 +27,15 @@ def test_the_method_page_has_a_valid_tree_and_the_real_rates():
     assert parse(Space(built_in()), re.search(r"```python\n(.*?)```", page, re.S)[1])
     rows = re.findall(r"^\| (`.*?`) \| ([\d.]+) \|", page, re.M)
     assert {name: float(rate) for names, rate in rows for name in re.findall(r"\w+", names)} == RATES
+
+
+def test_the_examples_of_cells_and_organs_run(search, tmp_path):
+    text, settings = re.findall(r"```(?:python|yaml)\n(.*?)```", (DOCS / "sane.md").read_text(), re.S)
+    (tmp_path / "cells.yaml").write_text(settings)
+    assert search("text", method="sane", sane={"seeds": [text]}, trials=1).best.expression.startswith("body(clahe(")
+    assert any(
+        "light(" in one["expression"] for one in journal(search(config=tmp_path / "cells.yaml", trials=9).directory)
+    )
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda page: page.name)

@@ -12,7 +12,8 @@ from contextlib import suppress
 import numpy as np
 import psutil
 import pytest
-from support import GPNAS, QUICK, QUICK_FLAGS, TINY, command, journal, outcome, shapes, write_folders
+from PIL import Image
+from support import GPNAS, QUICK, QUICK_FLAGS, TINY, command, drifting, journal, outcome, shapes, write_folders
 
 import gpnas
 from gpnas import config
@@ -148,14 +149,51 @@ def test_the_controller_resumes_after_a_kill(folders, tmp_path):
     assert outcome(tmp_path / "killed") == outcome(tmp_path / "whole")
 
 
+def test_a_gan_learns_from_a_plain_folder_and_sample_writes_a_grid(tmp_path):
+    write_folders(tmp_path, shapes(300)[0], ["photos"] * 300)
+    flags = ["--method", "sane", "--set", "task=generation", "--set", "evaluation.work=10", "--trials", 4]
+    done = command("run", "--data", "photos", "--out", "run", *flags, cwd=tmp_path)
+    assert done.returncode == 0 and "frechet" in done.stdout, done.stderr
+    result, trials = json.loads((tmp_path / "run/result.json").read_text()), journal(tmp_path / "run")
+    first = min(one["validation"]["frechet"] for one in trials if one["origin"] == "seed" and not one["rung"])
+    assert result["failed"] == 0 and result["best"]["validation"]["frechet"] < 0.7 * first
+    assert command("sample", "run", "--out", "grid.png", "--count", 12, cwd=tmp_path).returncode == 0
+    assert Image.open(tmp_path / "grid.png").size == (4 * 14, 3 * 14)
+    assert "gpnas sample" in command("predict", "run", "photos", cwd=tmp_path).stderr
+
+
+def test_a_frame_predictor_learns_from_folders_and_predict_writes_frames(tmp_path):
+    for number, clip in enumerate(clips := drifting(60)):
+        (tmp_path / f"clips/{number}").mkdir(parents=True)
+        for at, frame in enumerate(clip, 8):
+            Image.fromarray(frame).save(tmp_path / f"clips/{number}/frame{at}.png")
+    flags = ["--method", "sane", "--set", "task=frame-prediction", "--set", "data.frames=3", "--trials", 3]
+    done = command("run", "--data", "clips", "--out", "run", "--set", "evaluation.work=10", *flags, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    np.save(tmp_path / "new.npy", clips[:2, :3])
+    predicted = command("predict", "run", "new.npy", "clips/5", "--out", "next", cwd=tmp_path)
+    assert [row["frames"] for row in csv.DictReader(predicted.stdout.splitlines())] == [
+        "next/new/0", "next/new/1", "next/5",
+    ]  # fmt: skip
+    frames = np.stack([Image.open(path) for path in sorted((tmp_path / "next/new/1").iterdir())])
+    assert (
+        np.abs(frames / 255 - clips[1, 3:] / 255).mean() < 0.5 * np.abs(clips[1, 2] / 255 - clips[1, 3:] / 255).mean()
+    )
+    assert "never overwritten" in command("predict", "run", "new.npy", "--out", "next", cwd=tmp_path).stderr
+    assert json.loads(command("evaluate", "run", "clips", "--json", cwd=tmp_path).stdout)["images"] == 60
+
+
 @pytest.mark.parametrize("name", config.bundled())
 def test_every_bundled_config_runs_on_stand_in_data(name, tmp_path, request):
     write_folders(tmp_path / "data", *shapes(30, side=32))
     # The large backbones are downloaded only by the full checks.
-    small = ["--set", "backbones=[mobilenet_v3]"] * (not os.environ.get("GPNAS_FULL_TESTS"))
-    if wants_backbones := config.load(name, {}).backbones != []:
+    settings, quick, changes = config.load(name, {}), not os.environ.get("GPNAS_FULL_TESTS"), ["evaluation.work=2"]
+    if METHODS[settings.method].pretrained and settings.backbones != []:
         request.getfixturevalue("mobilenet")
-    flags = ["--data", "data", "--trials", 2, "--out", "run", "--set", "evaluation.work=2", *small * wants_backbones]
+        changes += ["backbones=[mobilenet_v3]"] * quick
+    changes += ["objectives=[frechet, parameters]"] * (quick and "fid" in settings.objectives)
+    changes += ["data.max_side=16", "data.frames=3"] * (settings.task == "frame-prediction")
+    flags = ["--data", "data", "--trials", 2, "--out", "run", *(part for one in changes for part in ("--set", one))]
     done = command("run", name, *flags, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     result = json.loads((tmp_path / "run/result.json").read_text())

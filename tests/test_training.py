@@ -9,15 +9,15 @@ import numpy as np
 import pytest
 from support import TINY, shapes
 
-from gpnas.data import readers
-from gpnas.data.dataset import DataSettings, prepare
+from gpnas.data.dataset import DataSettings, prepare, read
 from gpnas.errors import InvalidCandidate
 from gpnas.registry import built_in
 from gpnas.spec.plan import Planner
+from gpnas.spec.tasks import CLASSIFICATION, GENERATION
 from gpnas.training import augment, features, trainer
 from gpnas.training.builder import count_parameters
 from gpnas.training.jobs import Effort, Interrupted, ShipJob, TrainingSettings, TrainJob, TrialFailed, Workplace
-from gpnas.training.model import Model
+from gpnas.training.models import open_model
 from gpnas.training.optimizers import OPTIMIZERS
 from gpnas.training.workshop import Workshop
 from gpnas.trees.generator import generate
@@ -25,20 +25,23 @@ from gpnas.trees.parser import parse
 from gpnas.trees.space import Space
 
 PSET = Space(built_in())
-LAYERS = [entry for entry in built_in().values() if entry.kind == "layer"]
+LAYERS = [entry for entry in built_in().values() if entry.kind == "layer" and "lstm" not in entry.name]
 
 
 class Bench:
-    def __init__(self, folder, data=None, weights=None, cache_bytes=1 << 28, **training):
-        self.folder, self.data = folder, prepare(readers.read(data or shapes(300)), DataSettings(), 0, folder / "data")
+    def __init__(self, folder, data=None, weights=None, cache_bytes=1 << 28, task=CLASSIFICATION, **training):
+        options = task, DataSettings(frames=3), 0
+        self.folder = folder
+        self.data = prepare(read(shapes(300) if data is None else data, *options), *options, folder / "data")
         place = Workplace(
-            self.data.folder, folder / "cache", folder / "weights", cache_bytes, 1, TrainingSettings(**training)
-        )
+            self.data.folder, folder / "cache", folder / "weights", cache_bytes, 1, TrainingSettings(**training),
+            measures=("frechet",) * (task is GENERATION), task=task.name,
+        )  # fmt: skip
         self.workshop = Workshop(replace(place, weights=weights or {}), Event(), "float32")
         self.planner = Planner(built_in(), self.data.format.shape, len(self.data.classes), self.workshop.probe)
 
     def plan(self, text):
-        return self.planner.plan(PSET.interpret(parse(PSET, text)))
+        return self.planner.plan(PSET.interpret(parse(PSET, text))) if isinstance(text, str) else text
 
     def train(self, text, samples=1500, start_from=None, timeout=None, **effort):
         plan = self.plan(text)
@@ -47,7 +50,7 @@ class Bench:
 
     def ship(self, text):
         scores = self.workshop.ship(ShipJob(self.plan(text), "last", self.folder / "model", ("validation", "test")))
-        return scores, Model.open(self.folder / "model", self.folder / "plugins", trust=False)
+        return scores, open_model(self.folder / "model", self.folder / "plugins", trust=False)
 
 
 @pytest.fixture
@@ -116,6 +119,13 @@ def test_mixed_precision_learns_and_ships_in_float32(bench, policy):
     assert bench.train(TINY).validation["accuracy"] > 0.85
     scores, model = bench.ship(TINY)
     assert scores["test"]["accuracy"] > 0.85 and model.network.compute_dtype == "float32"
+
+
+def test_a_strided_pointwise_convolution_trains_as_it_ships(tmp_path):
+    """oneDNN's own backward pass crashes on this shape with AVX-512."""
+    bench = Bench(tmp_path, shapes(120, side=96))
+    text = "learner(image, global_max_pool(conv_block(data, 96, 1, 'stride')))"
+    assert bench.train(text, 256).validation == pytest.approx(bench.ship(text)[0]["validation"], abs=1e-4)
 
 
 def test_data_larger_than_a_window_and_the_cache_still_trains(tmp_path, monkeypatch):

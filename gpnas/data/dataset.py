@@ -5,18 +5,24 @@ import json
 import tempfile
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
+from gpnas.data import readers, sequences
 from gpnas.data.images import ImageFormat, are_files, read_blocks
 from gpnas.data.readers import Splits
+from gpnas.data.sequences import MAX_MOVING
 from gpnas.data.splits import hold_out, interleave
 from gpnas.errors import UserError
 from gpnas.files import write_text
 from gpnas.spec.section import Section
+from gpnas.spec.tasks import FRAME_PREDICTION, Task
+
+SPLITS = ("train", "validation", "test")
 
 
 class DataSettings(Section):
@@ -29,6 +35,10 @@ class DataSettings(Section):
     )
     test: float = Field(default=0.15, gt=0, lt=0.5, description="Share held out for the test, if the data has none.")
     max_side: int = Field(default=224, ge=8, description="Caps the longer side of the working size, in pixels.")
+    frames: int = Field(
+        default=10, ge=1, le=100, description="A frame predictor reads this many, and predicts as many."
+    )
+    moving_digits: bool = Field(default=False, description="Make its sequences by setting the data's images in motion.")
 
 
 @dataclass(frozen=True)
@@ -40,18 +50,20 @@ class Dataset:
     format: ImageFormat
     sizes: dict[str, int]
     fingerprint: str
+    frames: int = 1  # for frame prediction, an example is a sequence of twice this many images
 
     @classmethod
     def open(cls, folder: Path) -> "Dataset":
         saved = json.loads((folder / "dataset.json").read_text(encoding="utf-8"))
         image_format = ImageFormat.from_json(saved["format"])
-        return cls(folder, tuple(saved["classes"]), image_format, saved["sizes"], saved["fingerprint"])
+        return cls(folder, tuple(saved["classes"]), image_format, saved["sizes"], saved["fingerprint"], saved["frames"])
 
     def images(self, split: str, start: int, stop: int) -> np.ndarray:
         return np.asarray(self._pixels[self._index[split][start:stop]])
 
     def labels(self, split: str, start: int = 0, stop: int | None = None) -> np.ndarray:
-        return self._index["labels"][self._index[split][start:stop]]
+        rows = self._index[split][start:stop]
+        return self._index["labels"][rows if rows.ndim == 1 else rows[:, 0]]
 
     @cached_property
     def _pixels(self) -> np.ndarray:
@@ -74,8 +86,21 @@ class Facts(NamedTuple):
     high: np.ndarray
 
 
-def prepare(splits: Splits, settings: DataSettings, seed: int, folder: Path) -> Dataset:
-    classes, labels = _number_labels(splits)
+def read(source: Any, task: Task, settings: DataSettings, seed: int) -> Splits:
+    if task is not FRAME_PREDICTION:
+        return readers.read(source, task.labelled)
+    if not settings.moving_digits or str(source).lower().endswith(".npy"):
+        return sequences.read(source)
+    shares = {"test": settings.test, "validation": min(settings.validation, settings.max_validation / MAX_MOVING)}
+    return sequences.moving_digits(readers.read(source, False), settings.frames, settings.max_side, shares, seed)
+
+
+def prepare(splits: Splits, task: Task, settings: DataSettings, seed: int, folder: Path) -> Dataset:
+    if "train" not in splits:
+        raise UserError(f"the data has no train split, only {' and '.join(splits)}")
+    frames = settings.frames if task is FRAME_PREDICTION else 0
+    examples = _examples(splits, frames)
+    classes, labels = _number_labels(splits, task.labelled)
     folder.mkdir(parents=True, exist_ok=True)
     # The working size is known only once every image has been seen, so decoded blocks wait in a spool.
     with tempfile.TemporaryFile(dir=folder) as spool:
@@ -86,8 +111,8 @@ def prepare(splits: Splits, settings: DataSettings, seed: int, folder: Path) -> 
                 blocks.append((block.shape, block.dtype, are_files(part.images)))
                 facts.append(_facts(block))
                 hashes += [hashlib.sha256(image.data).digest() for image in block]
-        rows = _divide(splits, labels, hashes, settings, np.random.default_rng(seed))
-        image_format = _fit_format(Facts(*np.concatenate(facts)[rows["train"]].T), settings.max_side)
+        rows = _divide(examples, labels, _kinship(splits, hashes), settings, np.random.default_rng(seed))
+        image_format = _fit_format(Facts(*np.concatenate(facts)[rows["train"].ravel()].T), settings.max_side)
         spool.seek(0)
         _write_pixels(spool, blocks, image_format, len(labels), folder / "images.npy")
     np.savez(folder / "index.npz", labels=labels, **rows)  # type: ignore[arg-type]
@@ -96,14 +121,36 @@ def prepare(splits: Splits, settings: DataSettings, seed: int, folder: Path) -> 
         "format": asdict(image_format),
         "sizes": {split: len(own) for split, own in rows.items()},
         "fingerprint": hashlib.sha256(b"".join([*hashes, labels.tobytes(), repr(classes).encode()])).hexdigest(),
+        "frames": frames or 1,
     }
     write_text(folder / "dataset.json", json.dumps(summary))
     return Dataset.open(folder)
 
 
-def _number_labels(splits: Splits) -> tuple[list[Any], np.ndarray]:
-    if "train" not in splits:
-        raise UserError(f"the data has no train split, only {' and '.join(splits)}")
+def _examples(splits: Splits, frames: int) -> dict[str, np.ndarray]:
+    """Each split's rows of the pixels: one for each image, or a window of them for each sequence."""
+    examples, start = {}, 0
+    for split, part in splits.items():
+        examples[split] = start + (sequences.windows(part, frames) if frames else np.arange(len(part.labels)))
+        start += len(part.labels)
+    return examples
+
+
+def _kinship(splits: Splits, hashes: list[bytes]) -> list[bytes]:
+    """A key for each image, which it shares with those that must stay on its side: copies, or its whole sequence."""
+    keys = list(hashes)
+    for part, start in zip(
+        splits.values(), accumulate((len(one.labels) for one in splits.values()), initial=0), strict=False
+    ):
+        for rows in sequences.spans(part, 1).values() if part.groups is not None else ():
+            own = slice(start + rows.start, start + rows.stop)
+            keys[own] = [hashlib.sha256(b"".join(hashes[own])).digest()] * len(rows)
+    return keys
+
+
+def _number_labels(splits: Splits, labelled: bool) -> tuple[list[Any], np.ndarray]:
+    if not labelled:  # what labels there are still stratify the splits
+        return [], np.concatenate([np.unique(part.labels, return_inverse=True)[1] for part in splits.values()])
     classes = np.unique(splits["train"].labels)
     if len(classes) < 2:
         raise UserError(f"the data has one class only ({classes[0]}); a classifier needs two or more")
@@ -123,19 +170,24 @@ def _facts(block: np.ndarray) -> np.ndarray:
 
 
 def _divide(
-    splits: Splits, labels: np.ndarray, hashes: list[bytes], settings: DataSettings, rng: np.random.Generator
+    examples: dict[str, np.ndarray],
+    labels: np.ndarray,
+    kinship: list[bytes],
+    settings: DataSettings,
+    rng: np.random.Generator,
 ) -> dict[str, np.ndarray]:
-    """Keep the user's splits and cut the missing ones from train. Identical images stay on one side of a cut."""
-    ends = np.cumsum([len(part.labels) for part in splits.values()])
-    rows = dict(zip(splits, np.split(np.arange(len(labels)), ends[:-1]), strict=True))
+    """Keep the user's splits and cut the missing ones from train. An example goes by its first image."""
+    rows = {split: own.reshape(len(own), -1)[:, 0] for split, own in examples.items()}
     total = len(rows["train"])
     counts = {"test": settings.test * total, "validation": min(settings.validation * total, settings.max_validation)}
     for split, count in counts.items():
         if split not in rows:
-            rows["train"], rows[split] = hold_out(rows["train"], labels, hashes, round(count), rng)
+            rows["train"], rows[split] = hold_out(rows["train"], labels, kinship, round(count), rng)
             if not len(rows[split]):
-                raise UserError(f"too few distinct images to cut a {split} split: give three or more for each class")
-    return {split: interleave(rows[split], labels, rng) for split in ("train", "validation", "test")}
+                unit = "sequences" if examples["train"].ndim == 2 else "images for each class"
+                raise UserError(f"too few distinct examples to cut a {split} split: give three or more {unit}")
+    window = examples["train"][0] - examples["train"].flat[0]
+    return {split: np.add.outer(interleave(rows[split], labels, rng), window) for split in SPLITS}
 
 
 def _fit_format(facts: Facts, max_side: int) -> ImageFormat:

@@ -13,7 +13,8 @@ from gpnas.types import State
 
 
 def at_resolution(stack: np.ndarray, resolution: int) -> np.ndarray:
-    return resize(stack, fit_side(stack.shape[1:], resolution))
+    """Sequences are always at their working size."""
+    return resize(stack, fit_side(stack.shape[1:], resolution)) if stack.ndim == 4 else stack
 
 
 def run_step(

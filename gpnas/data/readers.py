@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from gpnas.data.images import Images, find_images, is_hidden
+from gpnas.data.images import Images, find_images, is_hidden, list_inputs
 from gpnas.errors import UserError
 
 SPLIT_NAMES = {
@@ -37,26 +37,30 @@ numpy.savez(sys.argv[2], x_train=x, y_train=y, x_test=x_test, y_test=y_test)
 class Labelled:
     images: Images
     labels: np.ndarray  # integers or text
+    groups: np.ndarray | None = None  # a name for each image; those of one name stay on one side of a cut
 
 
 Splits = dict[str, Labelled]  # data that comes undivided is all under "train"
 
 
-def read(source: Any) -> Splits:
-    """`source` is a path, a name in NAMED_DATASETS, or an (images, labels) pair."""
+def read(source: Any, labelled: bool = True) -> Splits:
+    """`source` is a path, a name in NAMED_DATASETS, or an (images, labels) pair. Unlabelled, it may be an array."""
+    if not labelled and isinstance(source, np.ndarray):
+        return {"train": unlabelled(source)}
     if isinstance(source, tuple | list) and len(source) == 2:
-        return {"train": labelled(*source)}
+        return {"train": paired(*source)}
     if not isinstance(source, str | Path):
         raise UserError(f"data must be a path, a data set's name or an (images, labels) pair, not {type(source)}")
     path = Path(source)
     if source in NAMED_DATASETS:
         return _read_named(str(source))
     if path.is_dir():
-        return _read_idx(path) or _read_mats(path) or _read_folders(path)
+        reader = _read_classes if labelled else _read_images
+        return _read_idx(path) or _read_mats(path) or {name: reader(one) for name, one in split_folders(path).items()}
     if path.is_file() and path.suffix.lower() == ".mat":
         return {"train": _read_mat(path)}
     if path.is_file() and path.suffix.lower() == ".npz":
-        return _read_npz(path)
+        return _read_npz(path, labelled)
     if path.is_file():
         raise UserError(
             f"{path} is not a data set: give a folder of class folders or of IDX or .mat files, or an .npz file"
@@ -64,7 +68,7 @@ def read(source: Any) -> Splits:
     raise UserError(f"no data at {path}: give a folder, an .npz file, or one of {', '.join(NAMED_DATASETS)}")
 
 
-def labelled(images: Any, labels: Any) -> Labelled:
+def paired(images: Any, labels: Any) -> Labelled:
     labels = np.asarray(labels)
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
@@ -79,6 +83,10 @@ def labelled(images: Any, labels: Any) -> Labelled:
     return Labelled(as_images(images), labels if labels.dtype.kind in "biu" else labels.astype(str))
 
 
+def unlabelled(images: Any, groups: np.ndarray | None = None) -> Labelled:
+    return Labelled(as_images(images), np.zeros(len(images), int), groups)
+
+
 def as_images(images: Any) -> Images:
     if isinstance(images, list | tuple):
         return images
@@ -90,15 +98,19 @@ def _subfolders(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if path.is_dir() and not is_hidden(path.name))
 
 
-def _read_folders(root: Path) -> Splits:
+def split_folders(root: Path) -> dict[str, Path]:
     folders = _subfolders(root)
     splits = {SPLIT_NAMES[path.name.lower()]: path for path in folders if path.name.lower() in SPLIT_NAMES}
-    # A class may be called "train"; a split has class folders inside.
-    if not any(_subfolders(path) for path in splits.values()):
-        return {"train": _read_classes(root)}
+    # A class may be called "train". A split has folders inside, or only other splits beside it.
+    if not any(_subfolders(path) for path in splits.values()) and not 1 < len(splits) == len(folders):
+        return {"train": root}
     if strays := [path.name for path in folders if path not in splits.values() and find_images(path)]:
         raise UserError(f"{root} has split folders and also {', '.join(strays)}: keep only train, val and test")
-    return {split: _read_classes(path) for split, path in splits.items()}
+    return splits
+
+
+def _read_images(root: Path) -> Labelled:
+    return unlabelled(list_inputs([root]))
 
 
 def _read_classes(root: Path) -> Labelled:
@@ -109,7 +121,7 @@ def _read_classes(root: Path) -> Labelled:
     return Labelled([path for paths in files.values() for path in paths], np.array(labels))
 
 
-def _read_npz(path: Path) -> Splits:
+def _read_npz(path: Path, labelled: bool = True) -> Splits:
     """Arrays are named x and y, or images and labels, each with an optional split: x_train, test_labels."""
     found: dict[str, dict[str, np.ndarray]] = {}
     try:
@@ -126,9 +138,13 @@ def _read_npz(path: Path) -> Splits:
                     found.setdefault(str(splits[0]) if splits else "train", {})[roles[0]] = archive[name]
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
         raise UserError(f"cannot read {path}: {error}") from error
+    if found and not labelled and all("images" in pair for pair in found.values()):
+        return {
+            split: paired(**pair) if len(pair) == 2 else unlabelled(pair["images"]) for split, pair in found.items()
+        }
     if not found or any(len(pair) != 2 for pair in found.values()):
         raise UserError(f"{path} must hold x and y, or x_train, y_train, x_test, ...; it holds {', '.join(names)}")
-    return {split: labelled(**pair) for split, pair in found.items()}
+    return {split: paired(**pair) for split, pair in found.items()}
 
 
 def _read_idx(folder: Path) -> Splits:
@@ -139,7 +155,7 @@ def _read_idx(folder: Path) -> Splits:
             if not labels:
                 raise UserError(f"{path} has no labels file beside it")
             split = SPLIT_NAMES.get(re.split("[-_]", match[1])[-1].lower(), "train")
-            splits[split] = labelled(_idx_array(path), _idx_array(labels[0]))
+            splits[split] = paired(_idx_array(path), _idx_array(labels[0]))
     return splits
 
 
@@ -169,7 +185,7 @@ def _read_mat(path: Path) -> Labelled:
     except (OSError, ValueError, LookupError, NotImplementedError, MatReadError, zlib.error) as error:
         raise UserError(f"cannot read the arrays X and y from {path}: {error!r}") from error
     digits = images.shape[1:] == (32, 32, 3) and np.isin(labels, range(1, 11)).all()
-    return labelled(images, labels % 10 if digits else labels)
+    return paired(images, labels % 10 if digits else labels)
 
 
 def _read_named(name: str) -> Splits:
@@ -177,7 +193,7 @@ def _read_named(name: str) -> Splits:
         from sklearn.datasets import load_digits
 
         digits = load_digits()
-        return {"train": labelled(digits.images, digits.target)}
+        return {"train": paired(digits.images, digits.target)}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "data.npz")
         fetch = subprocess.run([sys.executable, "-c", FETCH_KERAS_DATASET, name, path], capture_output=True, text=True)

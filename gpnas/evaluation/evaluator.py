@@ -16,15 +16,16 @@ from gpnas.evaluation.budget import BudgetSpent
 from gpnas.evaluation.genome import Genome
 from gpnas.evaluation.heredity import Heredity, on_merit
 from gpnas.evaluation.journal import Entry, Trial
-from gpnas.evaluation.objectives import ERRORS, Fitness, Limits, Objectives
-from gpnas.evaluation.schedule import PLAYOFF, PROMOTED, SCREEN, Schedule
-from gpnas.evaluation.selection import promising, survivors, useful
+from gpnas.evaluation.objectives import Fitness, Limits, Objectives
+from gpnas.evaluation.schedule import FINAL, PLAYOFF, PROMOTED, SCREEN, Schedule
+from gpnas.evaluation.selection import promising, survivors
 from gpnas.evaluation.trials import Order, Trials
 from gpnas.spec.candidate import Candidate
 from gpnas.spec.plan import Plan, Planner
 
 log = logging.getLogger(__name__)
 HAND_MADE_OVERLOAD = 10.0  # a genome that no guard has vetted may be this many times too slow
+COMPLETION_SHARE = 0.8  # of the time that is left, at most
 SPARE_WEIGHTS = 12  # of each rung, the next in line for more training
 
 
@@ -46,7 +47,7 @@ class Evaluator:
         self.plan = lru_cache(maxsize=4096)(planner.plan)
         self.entries: dict[str, Entry] = {}
         self.rungs: dict[int, dict[str, Trial]] = {SCREEN: {}, PROMOTED: {}}  # the first two with age taken out
-        self.heredity = Heredity(schedule, self.plan_of, inherit)
+        self.heredity = Heredity(schedule, objectives, self.plan_of, inherit)
         trials.head_start = self.heredity.head_start
         self.on_generation: Callable[[Sequence[Genome], list[Trial | None]], None] = lambda individuals, trials: None
         self.generation = 0
@@ -109,7 +110,7 @@ class Evaluator:
     def select(self, individuals: Sequence[Genome], k: int) -> list[Genome]:
         """NSGA-II. Up to half the places go to the promoted, compared on their own rung; failures come last."""
         ids = {id(individual): self.identify(individual) for individual in individuals}
-        promoted = {trial.id: trial for trial in useful(self.scored(PROMOTED), self.planner.classes)}
+        promoted = {trial.id: trial for trial in self.objectives.useful(self.scored(PROMOTED))}
         stand_ins = {}
         for individual in individuals:
             if (name := ids[id(individual)]) in promoted and name not in stand_ins:
@@ -118,7 +119,7 @@ class Evaluator:
                 ids[id(stand_in)] = name
         elders = survivors(list(stand_ins.values()), min(k // 2, len(stand_ins)), lambda one: ids[id(one)], [])
         screened = self.scored(SCREEN)
-        tiers = [{trial.id for trial in tier} for tier in (useful(screened, self.planner.classes), screened)]
+        tiers = [{trial.id for trial in tier} for tier in (self.objectives.useful(screened), screened)]
         return survivors(individuals, k, lambda one: ids[id(one)], [{ids[id(one)] for one in elders}, *tiers])
 
     def identify(self, individual: Genome) -> str:
@@ -132,13 +133,13 @@ class Evaluator:
         """The best of the first rung that have not trained on yet, as many as the share allows."""
         screened, promoted = self.scored(SCREEN), self.rungs[PROMOTED]
         places = max(0, ceil(self.promote * len(screened)) - len(promoted))
-        queue = promising(self.by_promise(screened), self.objectives, self.planner.classes) if places else []
+        queue = promising(self.by_promise(screened), self.objectives) if places else []
         return [self.order(trial, PROMOTED, trial) for trial in queue if trial.id not in promoted][:places]
 
     def by_promise(self, trials: Sequence[Trial]) -> list[Trial]:
         """Trials of one rung, best first. A short training flatters shallow networks, which this allows for."""
         ranked = self.objectives.rank(trials)
-        return sorted(ranked, key=self.projected) if self.objectives.names[0] in ERRORS else ranked
+        return sorted(ranked, key=self.projected) if self.objectives.led_by_error else ranked
 
     def projected(self, trial: Trial) -> float:
         """The error to expect after the final training."""
@@ -155,6 +156,18 @@ class Evaluator:
         # The clock only steps in where the model was far off, as it may be for a user's primitive.
         seconds = min(2 * expected + 3, max(1.0, self.budget.remaining / 2))
         return Order(entry, plan, rung, replace(effort, seconds=seconds), start_from, 1.5 * seconds + 10)
+
+    def complete(self, ids: Sequence[str]) -> list[Trial]:
+        """Train these screened candidates to the end, ahead of the final stage or in its place."""
+        orders, turns = [], ceil(len(ids) / self.trials.pool.size)
+        for trial in filter(None, map(self.heredity.latest.get, ids)):
+            plan = self.plan_of(trial)
+            if not (effort := self.schedule.completion(plan, trial.images)):
+                return [self.as_measured(self.heredity.latest[name]) for name in ids if name in self.heredity.latest]
+            seconds = max(1.0, COMPLETION_SHARE * self.budget.remaining / turns) if self.budget.seconds else None
+            orders.append(Order(trial, plan, FINAL, replace(effort, seconds=seconds), trial))
+        self.run(orders)
+        return [trial for order in orders if not (trial := self.rungs[FINAL][order.entry.id]).error]
 
     def run(self, orders: Sequence[Order], cutoff: float = inf) -> bool:
         """Returns whether all the orders were carried out."""
@@ -193,14 +206,14 @@ class Evaluator:
 
     def _discard_weights(self) -> None:
         """Keep the weights that a living individual can pass on, and those that may yet train on or be shipped."""
-        wanted, classes = self.heredity.claimed(), self.planner.classes
+        wanted = self.heredity.claimed()
         for rung in (SCREEN, PROMOTED):
             scored = self.scored(rung)
             ranked = self.by_promise(scored)
-            queue = [one for one in promising(ranked, self.objectives, classes) if one.id not in self.rungs[PROMOTED]]
+            queue = [one for one in promising(ranked, self.objectives) if one.id not in self.rungs[PROMOTED]]
             fronts = (
                 self.objectives.front(pool)
-                for pool in (scored, useful(scored, classes), list(map(self.as_measured, scored)))
+                for pool in (scored, self.objectives.useful(scored), list(map(self.as_measured, scored)))
             )
             wanted |= {trial.id for trial in chain(ranked[:SPARE_WEIGHTS], queue[:SPARE_WEIGHTS], *fronts)}
         latest = self.heredity.latest

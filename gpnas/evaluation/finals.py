@@ -7,7 +7,7 @@ from math import ceil, inf
 from gpnas.evaluation.evaluator import Evaluator
 from gpnas.evaluation.journal import Trial
 from gpnas.evaluation.schedule import FINAL, PLAYOFF, PROMOTED, SCREEN
-from gpnas.evaluation.selection import thin_out, useful
+from gpnas.evaluation.selection import thin_out
 from gpnas.evaluation.trials import Order
 from gpnas.training.jobs import Effort
 
@@ -28,7 +28,7 @@ class Finals:
     def __init__(self, evaluator: Evaluator, cores: int, workers: int, round: int) -> None:
         """`cores` is 1 on a GPU. Each `round` of budget has a play-off and a final rung of its own."""
         self.evaluator, self.schedule, self.objectives = evaluator, evaluator.schedule, evaluator.objectives
-        self.budget, self.speed, self.classes = evaluator.budget, evaluator.speed, evaluator.planner.classes
+        self.budget, self.speed = evaluator.budget, evaluator.speed
         self.cores, self.workers, self.lanes = cores, workers, min(cores, MAX_LANES)
         self.playoff, self.final = PLAYOFF + 2 * round, FINAL + 2 * round
         self.champions = (
@@ -56,6 +56,8 @@ class Finals:
             reserve += champion + max(*playoff, sum(playoff) / self.workers) + promotion
         else:
             reserve += max(trial.ended - trial.started for trial in finalists)
+            if completion := self.schedule.completion(self.evaluator.plan_of(finalists[0])):
+                reserve += self._seconds(finalists[0], completion) * ceil(self.schedule.completed / self.workers)
         return max(0.3 * total, total - reserve)
 
     def finalists(self) -> list[Trial]:
@@ -69,7 +71,7 @@ class Finals:
         leaders = list({trial.id: trial for trial in ranked[: self.champions + 1]}.values())
         latest = {trial.id: trial for trial in [*screened, *promoted]}
         smaller: list[Trial] = []
-        for pool in (useful(promoted, self.classes), useful(screened, self.classes), screened):
+        for pool in (self.objectives.useful(promoted), self.objectives.useful(screened), screened):
             steps = thin_out([*(smaller or leaders[:1])[-1:], *self.objectives.front(pool)], self.objectives)[1:]
             smaller += [latest[trial.id] for trial in steps]
         count = SMALL_FINALISTS + self.champions - 1
@@ -82,6 +84,8 @@ class Finals:
 
     def train(self) -> None:
         if self.schedule.epochs:
+            ranked = self.objectives.rank(self._scored(SCREEN))
+            self.evaluator.complete([trial.id for trial in ranked[: self.schedule.completed]])
             return
         finalists = self.finalists()
         self._play_off(finalists)
@@ -96,7 +100,7 @@ class Finals:
         self.evaluator.recall()
         finished = [trial for rung in self.evaluator.rungs if rung >= PLAYOFF for trial in self._scored(rung)]
         if self.schedule.epochs:
-            return self.objectives.front(list(map(self.evaluator.as_measured, self._scored(SCREEN))))
+            return self.objectives.front([*finished, *map(self.evaluator.as_measured, self._scored(SCREEN))])
         best = {trial.id: trial for trial in reversed(self.objectives.rank(finished))}
         played = self.evaluator.rungs.get(self.playoff, {})
         waiting = [trial for trial in self.finalists() if trial.id not in best and trial.id not in played]
@@ -132,7 +136,7 @@ class Finals:
         if not self.budget.seconds:
             effort, timeout = self._final_effort(trial, self.work), None
         else:
-            scoring = self.schedule.sizes["validation"] * plan.cost.forward / self.speed + 1
+            scoring = self.schedule.scored("validation") * (plan.cost.forward + plan.cost.judging) / self.speed + 1
             seconds = self.budget.remaining - self._shipping_seconds([trial, *self.objectives.front(field)]) - scoring
             if seconds < plan.cost.setup + 1 and (trial.id, self.final) not in self.evaluator.trials.journal.trials:
                 return None
@@ -155,14 +159,14 @@ class Finals:
 
     def _shipping_seconds(self, trials: Sequence[Trial]) -> float:
         """Saving these models, and scoring them on validation and test."""
-        images = self.schedule.sizes["validation"] + self.schedule.sizes["test"]
+        images = self.schedule.scored("validation") + self.schedule.scored("test")
         building = scoring = 0.0
         unique = {trial.id: trial for trial in trials}.values()
         for trial in unique:
             cost = self.evaluator.plan_of(trial).cost
             measured = self.evaluator.rungs[SCREEN][trial.id].seconds.get("per_image", 0)
             building += SAVE_SECONDS + cost.setup
-            scoring += images * (max(cost.prepare / self.speed, measured) + cost.forward / self.speed)
+            scoring += images * (max(cost.prepare / self.speed, measured) + (cost.forward + cost.judging) / self.speed)
         parallel = min(self.workers, ceil(len(unique) / 1.5))
         return 1 + building / parallel + scoring / (LANE_EFFICIENCY * max(self.lanes, parallel))
 

@@ -7,10 +7,11 @@ from weakref import WeakSet
 
 from gpnas.evaluation.genome import Ancestor, Genome
 from gpnas.evaluation.journal import Entry, Trial
-from gpnas.evaluation.objectives import ERRORS
+from gpnas.evaluation.objectives import ERRORS, Objectives
 from gpnas.evaluation.schedule import PLAYOFF, PROMOTED, SCREEN, Schedule
 from gpnas.spec.morphisms import labelled_origins, likely_origins
 from gpnas.spec.plan import Plan
+from gpnas.spec.tasks import LOSSES
 from gpnas.training.jobs import Parent, Trained
 
 PRIOR = 0.5  # the model of learning counts for this much log error, about two promotions
@@ -18,8 +19,10 @@ YIELD_RANGE = (0.5, 2.0)
 
 
 class Heredity:
-    def __init__(self, schedule: Schedule, plan_of: Callable[[Entry], Plan], enabled: bool) -> None:
-        self.schedule, self.plan_of, self.enabled = schedule, plan_of, enabled
+    def __init__(
+        self, schedule: Schedule, objectives: Objectives, plan_of: Callable[[Entry], Plan], enabled: bool
+    ) -> None:
+        self.schedule, self.objectives, self.plan_of, self.enabled = schedule, objectives, plan_of, enabled
         self.latest: dict[str, Trial] = {}  # of each candidate in the search, its longest training
         self._claims: WeakSet[Ancestor] = WeakSet()
         self._observed = self._modelled = PRIOR
@@ -53,7 +56,7 @@ class Heredity:
         self.latest[trial.id] = trial
         plan = self.plan_of(trial)
         if earlier and (earlier.rung, trial.rung) == (SCREEN, PROMOTED) and trial.age and not plan.frozen:
-            before, after = (1.005 - one.validation["accuracy"] for one in (earlier, trial))
+            before, after = (0.005 + self.objectives.error(one) for one in (earlier, trial))
             self._observed += log(before / after)
             self._modelled += log(self.schedule.gain(plan, trial.age, trial.age + trial.samples))
 
@@ -72,7 +75,7 @@ def on_merit(trial: Trial) -> Trial:
     """With its head start taken out of its scores."""
     if trial.head_start == 1:
         return trial
-    scores = {name: max(0.0, 1 - trial.head_start * (1 - trial.validation[name])) for name in ERRORS.values()}
-    return replace(
-        trial, validation={**trial.validation, **scores, "loss": trial.head_start * trial.validation["loss"]}
-    )
+    scores, factor = dict(trial.validation), trial.head_start
+    scores |= {name: max(0.0, 1 - factor * (1 - scores[name])) for name in ERRORS.values() if name in scores}
+    scores |= {name: factor * scores[name] for name in LOSSES if name in scores}
+    return replace(trial, validation=scores)

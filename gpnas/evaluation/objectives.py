@@ -9,9 +9,12 @@ from pydantic import Field
 
 from gpnas.evaluation.journal import Trial
 from gpnas.spec.section import Section
+from gpnas.spec.tasks import Task, loss_of
 
 ERRORS = {"error": "accuracy", "balanced_error": "balanced_accuracy"}
-BUILT_IN = (*ERRORS, "loss", "parameters", "macs", "latency")
+COSTS = ("parameters", "macs", "latency")
+UNASKED = (*ERRORS, "loss", "bce", "parameters", "macs")  # known of every trial of their task
+USEFUL, USEFUL_LOSS = 0.5, 3.0  # of the way from guessing to the best accuracy; times the least loss
 WORST = 1e12  # finite, because NSGA-II's crowding distance breaks on infinity and NaN
 
 
@@ -39,20 +42,31 @@ class Fitness(base.Fitness):
 class Objectives:
     """The first objective leads: it picks the best model on the front."""
 
-    def __init__(self, names: Sequence[str]) -> None:
-        self.names = tuple(names)
+    def __init__(self, names: Sequence[str], task: Task, classes: int) -> None:
+        self.names, self.classes = tuple(names), classes
         self.worst = tuple(1.0 if name in ERRORS else WORST for name in names)
-        self._error = next((name for name in names if name in ERRORS), "error")
+        self.error_name = next((name for name in names if name in task.errors), task.errors[0])
+        self.led_by_error = names[0] == self.error_name
 
     def values(self, trial: Trial) -> tuple[float, ...]:
         return self.worst if trial.error else tuple(self._value(trial, name) for name in self.names)
 
     def error(self, trial: Trial) -> float:
-        return self._value(trial, self._error)
+        return self._value(trial, self.error_name)
 
     def rank(self, trials: Sequence[Trial]) -> list[Trial]:
         """Best first, by the leading objective."""
-        return sorted(trials, key=lambda trial: (self.values(trial), trial.validation["loss"], trial.number))
+        return sorted(trials, key=lambda trial: (self.values(trial), loss_of(trial.validation), trial.number))
+
+    def useful(self, trials: Sequence[Trial]) -> list[Trial]:
+        """Leave out what has barely learnt: being tiny would otherwise keep it on the front for ever."""
+        if not self.classes:
+            least = min(map(self.error, trials), default=0.0)
+            return [trial for trial in trials if self.error(trial) <= max(least, USEFUL_LOSS * least)]
+        chance = 1 / self.classes
+        best = max((trial.validation["balanced_accuracy"] for trial in trials), default=chance)
+        bar = min(best, chance + USEFUL * (best - chance))
+        return [trial for trial in trials if trial.validation["balanced_accuracy"] >= bar]
 
     def front(self, trials: Sequence[Trial]) -> list[Trial]:
         """The trials that no other beats or equals on every objective, best first."""

@@ -4,7 +4,7 @@ A rung is a share of the final training. Its allowance is the same for every can
 many as a fixed amount of work buys. Cheap networks thus compete on equal samples, and costly ones on equal work.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, sqrt
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from pydantic import Field
 
 from gpnas.spec.plan import CHUNK, Plan
 from gpnas.spec.section import Section
+from gpnas.spec.tasks import CLASSIFICATION, Task
 from gpnas.training.jobs import Effort
 
 
@@ -54,18 +55,24 @@ class Schedule:
     sizes: dict[str, int]
     work: float
     epochs: int | None = None  # a fixed length, in place of the rungs
+    final_epochs: int | None = None  # with that, the length to which the best are completed
+    completed: int = 1  # how many of them
+    task: Task = CLASSIFICATION
+
+    def scored(self, split: str) -> int:
+        return min(self.sizes[split], self.task.most_scored or self.sizes[split])
 
     def effort(self, plan: Plan, rung: int, stretch: float = 1.0) -> Effort:
-        train, validation = self.sizes["train"], self.sizes["validation"]
+        train, validation = self.sizes["train"], self.scored("validation")
         if self.epochs:
             return Effort(train * plan.views, train * max(1, int(self.epochs * stretch + 0.5)), validation)
         share, min_samples, max_epochs, scored = RUNGS[rung]
         share /= self._growth
-        work, samples = share * self.work, max(min_samples, share * self.usual_samples)
+        work, samples = share * self.work, max(min_samples / self.task.bulk, share * self.usual_samples)
         affordable = work / plan.cost.per_sample(plan.candidate.recipe.batch_size)
         samples = stretch * min(affordable, max(samples, CHEAP_SHARE * affordable))
         images = self._images(plan, samples, PREPARE_SHARE * work)
-        scored = min(validation, ceil((scored or validation) * self._growth))
+        scored = min(validation, ceil(scored * self._growth / self.task.bulk)) if scored else validation
         return Effort(images, ceil(min(samples, stretch * max_epochs * min(images, train))), scored)
 
     def final_effort(self, plan: Plan, work: float, cached: int = 0) -> Effort:
@@ -76,7 +83,14 @@ class Schedule:
         images = self._images(plan, work / per_sample, preparing + cached * plan.cost.prepare)
         left = work - max(0, images - cached) * plan.cost.prepare
         samples = min(max(left, 0.1 * work) / per_sample, self._useful_epochs(plan) * min(images, self.sizes["train"]))
-        return Effort(images, ceil(samples), self.sizes["validation"])
+        return Effort(images, ceil(samples), self.scored("validation"))
+
+    def completion(self, plan: Plan, cached: int = 0) -> Effort | None:
+        """What takes a screened candidate to the end of its training, unless it is there already."""
+        if not self.epochs:
+            return self.final_effort(plan, self.work, cached)
+        more = (self.final_epochs or 0) - self.epochs
+        return replace(self.effort(plan, SCREEN), samples=more * self.sizes["train"]) if more > 0 else None
 
     def modelled(self, plan: Plan, effort: Effort, cached: int = 0) -> float:
         """The work in a job, apart from building its model."""
@@ -92,7 +106,7 @@ class Schedule:
         effort, batch = self.effort(plan, SCREEN), min(plan.candidate.recipe.batch_size, self.sizes["train"])
         least = Effort(effort.images, MIN_STEPS * batch, effort.validation)
         screening = self.modelled(plan, least) / (2.5 * RUNGS[SCREEN].share * self.work / self._growth + 2)
-        scoring = (self.sizes["validation"] + self.sizes["test"]) * plan.cost.per_prediction / (0.2 * self.work + 2)
+        scoring = (self.scored("validation") + self.scored("test")) * plan.cost.per_prediction / (0.2 * self.work + 2)
         return max(screening, min(scoring, plan.cost.per_prediction / 1e-4))
 
     def headroom(self, plan: Plan, images: int, samples: int) -> float:
@@ -106,7 +120,9 @@ class Schedule:
         """The factor by which the longer training may be expected to lower the error."""
         augmented = plan.candidate.recipe.augmentation != "none" and plan.depth > 1
         slope = SLOPE * (not plan.frozen) + SLOPE_PER_LAYER * min(plan.depth, SLOPE_DEPTH) + SLOPE_AUGMENTED * augmented
-        return max(1.0, min(more_samples, self._useful_epochs(plan) * self.sizes["train"]) / max(1, samples)) ** slope
+        return max(1.0, min(more_samples, self._useful_epochs(plan) * self.sizes["train"]) / max(1, samples)) ** (
+            self.task.learning * slope
+        )
 
     @property
     def usual_samples(self) -> float:

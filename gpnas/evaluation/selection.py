@@ -9,25 +9,15 @@ from deap import tools
 from gpnas.evaluation.journal import Trial
 from gpnas.evaluation.objectives import Objectives
 
-USEFUL = 0.5  # of the way from guessing to the best score
 
-
-def useful(trials: Sequence[Trial], classes: int) -> list[Trial]:
-    """Leave out what barely beats guessing: being tiny would otherwise keep it on the front for ever."""
-    chance = 1 / classes
-    best = max((trial.validation["balanced_accuracy"] for trial in trials), default=chance)
-    bar = min(best, chance + USEFUL * (best - chance))
-    return [trial for trial in trials if trial.validation["balanced_accuracy"] >= bar]
-
-
-def promising(ranked: Sequence[Trial], objectives: Objectives, classes: int) -> list[Trial]:
+def promising(ranked: Sequence[Trial], objectives: Objectives) -> list[Trial]:
     """Trials of one rung, given best first, in the order in which they deserve more training.
 
     Pretrained networks learn early and others late, so each kind has a queue; the Pareto front has the third.
     """
     kinds = [[trial for trial in ranked if trial.pretrained == kind] for kind in (True, False)]
     kinds = sorted(filter(None, kinds), key=lambda own: ranked.index(own[0]))
-    front = thin_out(objectives.front(useful(ranked, classes)), objectives)
+    front = thin_out(objectives.front(objectives.useful(ranked)), objectives)
     # The kind in the lead gets two turns in every round.
     queues = [kinds[0][0::2], *kinds[1:], front[1:], kinds[0][1::2]] if kinds else []
     return list({trial.id: trial for trial in chain(*zip_longest(*queues)) if trial}.values())

@@ -83,7 +83,7 @@ class Individual(gp.PrimitiveTree, Genome):
         return (origin, []) if str(self) == text else ("evolved", self.operators)
 
 
-def check(settings: GpSettings, catalogue: Catalogue) -> None:
+def check(settings: GpSettings, catalogue: Catalogue, *_: Any) -> None:
     """Name a mistake in the user's mutations or seed trees before any data is read."""
     pset = Space(catalogue)
     for entry in catalogue.values():

@@ -8,12 +8,14 @@ import numpy as np
 
 from gpnas.data.pretrained import WeightsUnavailable, locate
 from gpnas.errors import InvalidCandidate, UserError, suggest
-from gpnas.evaluation.objectives import BUILT_IN
+from gpnas.evaluation.objectives import COSTS
+from gpnas.methods import METHODS
 from gpnas.registry import Catalogue, Primitive, built_in
 from gpnas.run.settings import Settings
 from gpnas.spec.candidate import Params
 from gpnas.spec.plan import LayerProbe
 from gpnas.spec.steps import probe_step
+from gpnas.spec.tasks import FID_BACKBONE, TASKS
 from gpnas.types import Outcome, Shape
 
 log = logging.getLogger(__name__)
@@ -21,7 +23,9 @@ KEYS = {"preprocessing": ("preprocessing", "feature"), "layers": ("layer",), "ba
 
 
 def choose(catalogue: Catalogue, settings: Settings) -> Catalogue:
-    objectives = [*BUILT_IN, *(name for name, entry in catalogue.items() if entry.kind == "objective")]
+    task = TASKS[settings.task]
+    own = [name for name, entry in catalogue.items() if entry.kind == "objective" and task.labelled]
+    objectives = [*task.errors, *COSTS, *own]
     for name in settings.objectives:
         if name not in objectives:
             raise UserError(f"objectives: {name!r} is not one of {', '.join(objectives)}")
@@ -32,6 +36,9 @@ def choose(catalogue: Catalogue, settings: Settings) -> Catalogue:
             dropped |= {entry.name for entry in group if entry.pretrained and not entry.pretrained.default}
         else:
             dropped |= {entry.name for entry in group} - _matching(group, names, key)
+    if not METHODS[settings.method].pretrained:  # nothing need be downloaded
+        dropped |= {name for name, entry in catalogue.items() if entry.pretrained}
+    dropped -= {FID_BACKBONE} if "fid" in settings.objectives else set()
     return {name: entry for name, entry in catalogue.items() if name not in dropped}
 
 

@@ -5,13 +5,10 @@ from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gpnas.errors import UserError
 from gpnas.files import FORMAT, read_versioned, write_text
-
-if TYPE_CHECKING:
-    from gpnas.training.model import Model
 
 
 class RunDirectory:
@@ -67,6 +64,7 @@ class Member:
 class Result:
     directory: Path
     method: str
+    task: str
     seconds: float
     trials: int  # distinct candidates scored
     failed: int
@@ -97,11 +95,11 @@ class Result:
     def write(self) -> None:
         write_text(RunDirectory(self.directory).result, json.dumps(self.to_json(), indent=1) + "\n")
 
-    def load(self, pick: str | None = None, trust: bool = False) -> "Model":
-        """The best model, or the one whose id starts with `pick`."""
-        from gpnas.training.model import Model
+    def load(self, pick: str | None = None, trust: bool = False) -> Any:
+        """The best model, or the one whose id starts with `pick`: a Classifier, Generator or FramePredictor."""
+        from gpnas.training.models import open_model
 
         matches = [member for member in self.front if member.id.startswith(pick or self.best.id)]
         if len(matches) != 1:
             raise UserError(f"{pick!r} does not name one model of the front: {', '.join(one.id for one in self.front)}")
-        return Model.open(self.directory / matches[0].path, RunDirectory(self.directory).plugins, trust)
+        return open_model(self.directory / matches[0].path, RunDirectory(self.directory).plugins, trust)

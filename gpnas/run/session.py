@@ -11,15 +11,14 @@ from deap import base
 from filelock import FileLock, Timeout
 
 from gpnas import plugins
-from gpnas.data import readers
-from gpnas.data.dataset import Dataset, prepare
+from gpnas.data.dataset import Dataset, prepare, read
 from gpnas.errors import UserError
 from gpnas.evaluation.budget import Budget, BudgetSpent, Decisions
 from gpnas.evaluation.evaluator import Evaluator
 from gpnas.evaluation.finals import Finals, timed_work
 from gpnas.evaluation.hardware import Hardware
 from gpnas.evaluation.journal import Journal, Trial
-from gpnas.evaluation.objectives import BUILT_IN, Objectives
+from gpnas.evaluation.objectives import UNASKED, Objectives
 from gpnas.evaluation.pool import Pool
 from gpnas.evaluation.schedule import SCREEN, UNTIMED_WORK, Schedule
 from gpnas.evaluation.trials import Trials
@@ -29,6 +28,7 @@ from gpnas.run.directory import Result, RunDirectory
 from gpnas.run.progress import Progress
 from gpnas.run.settings import Settings
 from gpnas.spec.plan import Planner
+from gpnas.spec.tasks import FID_SECONDS, TASKS
 from gpnas.training.environment import GPU_INSTALL, choose_backend
 from gpnas.training.jobs import Device, TrialFailed, Workplace
 
@@ -51,7 +51,7 @@ class Session(ExitStack):
         super().__init__()
         self.run, self.settings, self.sources, self.progress = run, settings, sources, progress
         self.started, self.arrays, self.method = started, arrays, METHODS[settings.method]
-        self.method_settings = getattr(settings, self.method.section)
+        self.method_settings, self.task = getattr(settings, self.method.section), TASKS[settings.task]
 
     def __enter__(self) -> "Session":
         try:
@@ -102,9 +102,8 @@ class Session(ExitStack):
         front = shipping.ship(self.run, self.evaluator, self.finals.contenders(), finished, self.finals.lanes)
         counts = shipping.summarise(self.journal.trials.values(), self.pool.size)
         seconds = round(self.budget.elapsed, 1)
-        result = Result(
-            self.run.path, self.settings.method, seconds, *counts, not finished, self.settings.objectives, front
-        )
+        method, task, objectives = self.settings.method, self.settings.task, self.settings.objectives
+        result = Result(self.run.path, method, task, seconds, *counts, not finished, objectives, front)
         result.write()
         self._decide(finished=finished)
         shipping.tidy(self.run, front)
@@ -126,7 +125,7 @@ class Session(ExitStack):
         self.budget = Budget(settings.seconds, settings.trials, self.started - spent)
         catalogue = plugins.load(self.sources)
         chosen = choice.choose(catalogue, settings)
-        self.method.check(self.method_settings, chosen)
+        self.method.check(self.method_settings, chosen, catalogue, settings.task)
         if earlier:
             earlier.check_settings(settings.fingerprints())
             chosen = {name: entry for name, entry in chosen.items() if name in earlier.primitives}
@@ -137,28 +136,38 @@ class Session(ExitStack):
         self.callback(self.pool.close)
         self.progress.begin(self.budget)
         self.callback(self.progress.end)
-        weights = choice.fetch_weights(chosen, settings, required=bool(settings.backbones or earlier))
+        fid = "fid" in settings.objectives
+        weights = choice.fetch_weights(chosen, settings, bool(settings.backbones or earlier or fid))
         self.chosen = {name: entry for name, entry in chosen.items() if not entry.pretrained or name in weights}
         data = self._load_data(earlier)
         self.decisions = earlier or Decisions(data.fingerprint, settings.fingerprints(), list(self.chosen))
         self.decisions.accept_budget(self.budget)
 
-        measures = {name for name in settings.objectives if name not in BUILT_IN or name == "latency"}
+        objectives = Objectives(settings.objectives, self.task, len(data.classes))
+        measures = {*objectives.names, objectives.error_name} - set(UNASKED)
         measures |= {"latency"} if settings.limits.latency else set()
         self.pool.open(Workplace(
             data.folder, self.run.cache / "features", self.run.checkpoints, int(settings.evaluation.cache_gib * 2**30),
-            self.pool.size, settings.training, self.sources, weights, tuple(sorted(measures)),
+            self.pool.size, settings.training, self.sources, weights, tuple(sorted(measures)), settings.task,
         ))  # fmt: skip
         choice.check_plugins(self.chosen, data.format.shape, self._probe_layer)
-        self._make_evaluator(
-            Planner(catalogue, data.format.shape, len(data.classes), self._probe_layer), data, hardware
+        planner = Planner(
+            catalogue,
+            data.format.shape,
+            len(data.classes),
+            self._probe_layer,
+            self.task,
+            data.frames,
+            fid * FID_SECONDS,
         )
+        self._make_evaluator(planner, objectives, data, hardware)
 
     def _load_data(self, earlier: Decisions | None) -> Dataset:
         self.progress.stage("loading the data")
-        folder, source = self.run.cache / "data", self.arrays or self.settings.data.path
+        folder, source = self.run.cache / "data", self.settings.data.path if self.arrays is None else self.arrays
         if source is not None:
-            data = prepare(readers.read(source), self.settings.data, self.settings.seed, folder)
+            options = self.task, self.settings.data, self.settings.seed
+            data = prepare(read(source, *options), *options, folder)
         elif (folder / "dataset.json").exists():
             data = Dataset.open(folder)
         else:
@@ -168,10 +177,11 @@ class Session(ExitStack):
         if earlier and data.fingerprint != earlier.fingerprint:
             raise UserError(f"the data has changed since the run began: {self.settings.data.path or 'the arrays'}")
         sizes = ", ".join(f"{size:,} {split}" for split, size in data.sizes.items())
-        self.progress.stage(f"{len(data.classes)} classes at {'x'.join(map(str, data.format.shape))}: {sizes}")
+        kind = f"{len(data.classes)} classes" if data.classes else "sequences" if data.frames > 1 else "images"
+        self.progress.stage(f"{kind} at {'x'.join(map(str, data.format.shape))}: {sizes}")
         return data
 
-    def _make_evaluator(self, planner: Planner, data: Dataset, hardware: Hardware) -> None:
+    def _make_evaluator(self, planner: Planner, objectives: Objectives, data: Dataset, hardware: Hardware) -> None:
         settings, seconds = self.settings, self.budget.seconds
         device = self._meet_workers(hardware)
         cores, speed = 1 if device.gpu else hardware.cores, device.speed if seconds else 1.0
@@ -186,16 +196,9 @@ class Session(ExitStack):
             self.pool, self.journal, self.run.checkpoints, self.budget, settings.seed, settings.limits.latency
         )
         trials.on_trial = self._report
-        schedule = Schedule(data.sizes, work, settings.training.epochs)
-        self.evaluator = Evaluator(
-            planner,
-            trials,
-            schedule,
-            Objectives(settings.objectives),
-            settings.limits,
-            speed,
-            settings.evaluation.inherit,
-        )
+        training, inherit = settings.training, settings.evaluation.inherit
+        schedule = Schedule(data.sizes, work, training.epochs, training.final_epochs, training.completed, self.task)
+        self.evaluator = Evaluator(planner, trials, schedule, objectives, settings.limits, speed, inherit)
         self.finals = Finals(self.evaluator, cores, self.pool.size, self.decisions.round)
         self._fronts: dict[int, list[Trial]] = {}
         self._candidates = sum(rung == SCREEN for _, rung in self.journal.trials)

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from gpnas.data.dataset import DataSettings
 from gpnas.errors import suggest
@@ -12,8 +12,10 @@ from gpnas.evaluation.schedule import EvaluationSettings
 from gpnas.methods import METHODS
 from gpnas.methods.gp import GpSettings
 from gpnas.methods.morphism.settings import MorphismSettings
+from gpnas.methods.sane.settings import SaneSettings
 from gpnas.spec.candidate import digest
 from gpnas.spec.section import Section
+from gpnas.spec.tasks import TaskName
 from gpnas.training.jobs import BackendName, TrainingSettings
 
 DEFAULT_SECONDS = 600.0
@@ -23,7 +25,11 @@ SPAN = r"(\d+(?:\.\d+)?)\s*(min|[smhd])\s*"
 
 class Settings(Section):
     data: DataSettings = Field(default_factory=DataSettings)
-    method: str = Field(default="gp", description="`gp`, `random` as its control, or `morphism`.")
+    method: str = Field(default="gp", description="`gp`, `random` as its control, `morphism` or `sane`.")
+    task: TaskName = Field(
+        default="classification",
+        description="With `sane`, also `generation` or `frame-prediction`; see [SANE](sane.md).",
+    )
     time: float | None = Field(default=None, gt=0, description="For the whole command: 90s, 5m, 1h30m. Default: 10m.")
     trials: int | None = Field(
         default=None, ge=1, description="Candidates to search. Without `time` the run repeats exactly."
@@ -58,6 +64,7 @@ class Settings(Section):
     training: TrainingSettings = Field(default_factory=TrainingSettings)
     gp: GpSettings = Field(default_factory=GpSettings)
     morphism: MorphismSettings = Field(default_factory=MorphismSettings)
+    sane: SaneSettings = Field(default_factory=SaneSettings)
 
     @field_validator("time", mode="before")
     @classmethod
@@ -74,6 +81,13 @@ class Settings(Section):
         if name not in METHODS:
             raise ValueError(f"choose one of {', '.join(METHODS)}{suggest(name, METHODS)}")
         return name
+
+    @model_validator(mode="after")
+    def _supported_task(self) -> "Settings":
+        if self.task not in METHODS[self.method].tasks:
+            able = " or ".join(name for name, method in METHODS.items() if self.task in method.tasks)
+            raise ValueError(f"the method {self.method} does not support the task {self.task}: use {able}")
+        return self
 
     @property
     def seconds(self) -> float | None:

@@ -5,6 +5,8 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+import numpy as np
+
 from gpnas.registry import Value
 
 Params = tuple[tuple[str, Value], ...]
@@ -37,7 +39,12 @@ class Step:
         return list(dict.fromkeys([*(step for source in self.inputs for step in source.walk()), self]))
 
 
-IMAGE = Step("image")
+IMAGE, NOISE = Step("image"), Step("noise")
+NOISE_SHAPE = (1, 1, 100)
+
+
+def noise(count: int, seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).standard_normal((count, *NOISE_SHAPE), np.float32)
 
 
 @dataclass(frozen=True)
@@ -64,7 +71,7 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Candidate:
-    """The last layer (or, with no layers, the last input) feeds a Flatten and a softmax Dense that gpnas adds."""
+    """In a classifier, the last layer or input feeds a Flatten and a softmax Dense that gpnas adds."""
 
     inputs: tuple[Step, ...]
     layers: tuple[Layer, ...]
@@ -77,11 +84,17 @@ class Candidate:
 
     @property
     def steps(self) -> list[Step]:
-        return list(dict.fromkeys(step for source in self.inputs for step in source.walk() if step != IMAGE))
+        return list(dict.fromkeys(step for source in self.inputs for step in source.walk() if step.inputs))
 
     @property
     def output(self) -> int:
         return len(self.inputs) + len(self.layers) - 1
+
+    @property
+    def ends(self) -> list[int]:
+        """The layers that no other reads."""
+        read = {value for layer in self.layers for value in layer.inputs}
+        return [number for number, _ in self.numbered_layers() if number not in read]
 
     def numbered_layers(self) -> list[tuple[int, Layer]]:
         return list(enumerate(self.layers, len(self.inputs)))

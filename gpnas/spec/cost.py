@@ -13,7 +13,7 @@ PER_STEP = 2e-3
 TRAINING_PASSES = 3  # forward, and backward for inputs and for weights
 FROZEN_DISCOUNT = 0.7  # with nothing kept for a backward pass, a frozen layer's operations fuse
 TUNING_PENALTY = 1.5  # a backbone's many small layers are slower backwards than their size suggests
-SETUP, SETUP_PER_LAYER, SETUP_PER_STAGE = 0.5, 0.08, 0.4
+SETUP, SETUP_PER_LAYER, SETUP_PER_STAGE, SETUP_PER_UNROLLED = 0.5, 0.08, 0.4, 0.1
 
 
 @dataclass(frozen=True)
@@ -22,13 +22,14 @@ class Cost:
     forward: float  # per image: the layers that train
     step: float  # per batch: the optimizer and the call itself
     setup: float  # building and tracing
+    judging: float = 0.0  # per image: scoring an answer
 
     def per_sample(self, batch_size: int) -> float:
         return TRAINING_PASSES * self.forward + self.step / batch_size
 
     @property
     def per_prediction(self) -> float:
-        return self.prepare + self.forward
+        return self.prepare + self.forward + self.judging
 
 
 def layer_seconds(footprint: Footprint) -> float:

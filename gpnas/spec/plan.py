@@ -8,8 +8,20 @@ from math import prod
 from gpnas.errors import InvalidCandidate
 from gpnas.registry import Catalogue, Primitive
 from gpnas.spec import cost
-from gpnas.spec.candidate import IMAGE, Candidate, Layer, Params, Step, digest, fit_side, orientations
+from gpnas.spec.candidate import (
+    IMAGE,
+    NOISE,
+    NOISE_SHAPE,
+    Candidate,
+    Layer,
+    Params,
+    Step,
+    digest,
+    fit_side,
+    orientations,
+)
 from gpnas.spec.steps import probe_step
+from gpnas.spec.tasks import CLASSIFICATION, Task
 from gpnas.types import Footprint, Shape
 
 LayerProbe = Callable[[str, Params, tuple[Shape, ...]], Footprint]
@@ -29,7 +41,7 @@ class Plan:
     image: Shape  # at the recipe's resolution
     shapes: tuple[Shape, ...]
     frozen: tuple[int, ...]  # layers whose output never changes in training
-    classes: int
+    classes: int  # 0 if it is no classifier
     parameters: int
     macs: int
     depth: int  # of the layers that learn, about how many weighted operations lie in a row
@@ -64,8 +76,19 @@ def backbone_input(primitive: Primitive, shape: Shape, resolution: int) -> Shape
 
 
 class Planner:
-    def __init__(self, catalogue: Catalogue, image: Shape, classes: int, probe_layer: LayerProbe) -> None:
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        image: Shape,
+        classes: int,
+        probe_layer: LayerProbe,
+        task: Task = CLASSIFICATION,
+        frames: int = 1,
+        judging: float = 0.0,
+    ) -> None:
+        """Every layer runs on each of an example's `frames`."""
         self.catalogue, self.image, self.classes = catalogue, image, classes
+        self.task, self.frames, self.judging = task, frames, judging
         self._probe_layer = lru_cache(None)(probe_layer)
         self._probe_step = lru_cache(None)(lambda op, params, shapes: probe_step(catalogue[op], params, shapes))
 
@@ -85,6 +108,7 @@ class Planner:
             parameters, macs = parameters + footprint.parameters, macs + footprint.macs
             pretrained = self.catalogue[layer.op].pretrained
             setup += cost.SETUP_PER_STAGE if pretrained else cost.SETUP_PER_LAYER
+            setup += cost.SETUP_PER_UNROLLED * int(dict(layer.params).get("steps", 0))
             if self._is_frozen(layer, shapes, len(candidate.inputs), frozen):
                 frozen.append(number)
                 depths.append(0)
@@ -98,13 +122,15 @@ class Planner:
         step += cost.PER_UPDATED_WEIGHT * head.parameters
         plan = Plan(
             candidate, digest(candidate), step_shapes[IMAGE], tuple(shapes), tuple(frozen), self.classes,
-            parameters + head.parameters, macs + head.macs, depths[-1], cost.Cost(prepare, 0.0, step, setup),
+            parameters + head.parameters, self.frames * macs + head.macs, depths[-1],
+            cost.Cost(prepare, 0.0, self.task.passes * step, self.task.passes * setup, self.judging),
         )  # fmt: skip
         forward += cost.layer_seconds(head) + cost.PER_ACTIVATION * sum(prod(shapes[n]) for n in plan.feeds)
-        return replace(plan, cost=replace(plan.cost, forward=forward))
+        return replace(plan, cost=replace(plan.cost, forward=self.task.passes * self.frames * forward))
 
     def _plan_steps(self, candidate: Candidate) -> tuple[dict[Step, Shape], float]:
-        shapes: dict[Step, Shape] = {IMAGE: (*fit_side(self.image, candidate.recipe.resolution), self.image[2])}
+        image = (*fit_side(self.image, candidate.recipe.resolution), self.image[2])
+        shapes: dict[Step, Shape] = {IMAGE: image, NOISE: NOISE_SHAPE}
         seconds = 0.0 if shapes[IMAGE] == self.image else 2 * cost.PER_ACTIVATION * prod(self.image)
         for step in candidate.steps:
             inputs = tuple(shapes[source] for source in step.inputs)

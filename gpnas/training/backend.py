@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -25,6 +26,13 @@ def has_gpu() -> bool:
     if NAME == "tensorflow":
         return bool(tf.config.list_physical_devices("GPU"))
     return jax.default_backend() == "gpu" if NAME == "jax" else torch.cuda.is_available()
+
+
+@cache
+def has_bfloat16_cores() -> bool:
+    """Whether TensorFlow's convolutions can use this processor's bfloat16 instructions."""
+    flags = Path("/proc/cpuinfo")
+    return NAME == "tensorflow" and flags.exists() and "avx512_bf16" in flags.read_text()
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -108,6 +116,10 @@ def speed_up(layer: keras.Layer) -> None:
     if type(layer) is keras.layers.BatchNormalization and layer.momentum == 0 and len(layer.input.shape) == 4:
         if layer.axis == -1 and layer.center and layer.scale and layer.trainable:
             layer.call = partial(_fused_batch_norm, layer, layer.call)  # halves the time to trace
+    elif type(layer) is keras.layers.Conv2D and layer.kernel_size == (1, 1) and layer.strides != (1, 1):
+        # With AVX-512, oneDNN's backward pass of a strided 1x1 convolution can crash the process.
+        (down, across), stock = layer.strides, layer.call
+        layer.strides, layer.call = (1, 1), lambda inputs: stock(inputs[:, ::down, ::across])
     elif type(layer) is keras.layers.Conv2D and layer.padding == "same" and layer.dilation_rate == (1, 1):
         sides = list(zip(layer.input.shape[1:3], layer.kernel_size, layer.strides, strict=True))
         # Where the kernel is larger than the map, oneDNN's backward pass is 50 times slower unless we pad for it.

@@ -21,8 +21,8 @@ class Network:
     """The part of a candidate that trains."""
 
     plan: Plan
-    model: keras.Model  # from `plan.feeds` to logits
-    parts: dict[int, list[Any]]  # the Keras operations of each layer, in order; the output layer's come last
+    model: keras.Model  # from `plan.feeds` to a classifier's logits, or else to the candidate's ends
+    parts: dict[int, list[Any]]  # the Keras operations of each layer, in order; a classifier's output layer comes last
     pretrained: set[int]  # the layers that are stages of a backbone
 
     @property
@@ -48,10 +48,12 @@ class Builder:
         layers = {number: layer for number, layer in plan.candidate.numbered_layers() if number not in plan.frozen}
         for number, layer in layers.items():
             values[number] = self._apply(layer, [values[source] for source in layer.inputs])
-        flat = keras.layers.Flatten()(values[plan.candidate.output])
-        logits = keras.layers.Dense(plan.classes, kernel_initializer=keras.initializers.VarianceScaling(0.05))(flat)
-        model = keras.Model(inputs, logits)
-        results = {**{number: values[number] for number in layers}, plan.candidate.output + 1: logits}
+        results, ends = {number: values[number] for number in layers}, plan.candidate.ends
+        if plan.classes:
+            head = keras.layers.Dense(plan.classes, kernel_initializer=keras.initializers.VarianceScaling(0.05))
+            ends = [plan.candidate.output + 1]
+            results[ends[0]] = head(keras.layers.Flatten()(values[plan.candidate.output]))
+        model = keras.Model(inputs, results[ends[0]] if len(ends) == 1 else [results[end] for end in ends])
         pretrained = {number for number, layer in layers.items() if self.catalogue[layer.op].pretrained}
         return Network(plan, model, _parts(model, results), pretrained)
 
@@ -125,6 +127,7 @@ def _adapt(primitive: Primitive, x: Any, resolution: int) -> Any:
 
 
 def _macs(layer: keras.Layer) -> int:
-    """Each kernel weight is used once at every position of the output."""
+    """Each kernel weight is used once at every position of the output, or if transposed of the input."""
     kernels = sum(prod(weight.shape) for weight in layer.weights if len(weight.shape) > 1)
-    return kernels and kernels * prod(keras.tree.flatten(layer.output)[0].shape[1:-1])
+    positions = layer.input if isinstance(layer, keras.layers.Conv2DTranspose) else layer.output
+    return kernels and kernels * prod(keras.tree.flatten(positions)[0].shape[1:-1])

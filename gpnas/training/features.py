@@ -14,7 +14,7 @@ from gpnas.data.dataset import Dataset
 from gpnas.data.images import to_unit
 from gpnas.data.pipeline import at_resolution, run_step
 from gpnas.files import atomic
-from gpnas.spec.candidate import IMAGE, Params, Step, digest
+from gpnas.spec.candidate import IMAGE, NOISE, Params, Step, digest, noise
 from gpnas.spec.plan import CHUNK, Plan
 from gpnas.spec.steps import fit_step
 from gpnas.training.builder import Builder
@@ -111,6 +111,9 @@ class Features:
     def _step(self, step: Step, split: str, chunk: int) -> np.ndarray:
         data, resolution = self.store.data, self.plan.candidate.recipe.resolution
         view, start = divmod(chunk, self._per_view(split))
+
+        if step == NOISE:
+            return noise(len(self.labels(split, chunk)), chunk)
 
         def compute() -> np.ndarray:
             if step != IMAGE:

@@ -19,6 +19,10 @@ class TrainingSettings(Section):
     epochs: int | None = Field(
         default=None, ge=1, description="Train each candidate this long, once, in place of rungs."
     )
+    final_epochs: int | None = Field(
+        default=None, ge=1, description="With `epochs`: the best then train on, to this many epochs in all."
+    )
+    completed: int = Field(default=1, ge=1, description="How many of the best do so.")
     patience: int | None = Field(
         default=None,
         ge=1,
@@ -29,6 +33,9 @@ class TrainingSettings(Section):
         default="triangle", description="Of the learning rate: `triangle`, `cosine` or `constant`."
     )
     layerwise: bool = Field(default=True, description="Scale each layer's learning rate to suit its size and kind.")
+    precision: Literal["auto", "float32"] = Field(
+        default="auto", description="`auto` trains in 16 bits where that is faster. Models are saved in float32."
+    )
     label_smoothing: float = Field(default=0.1, ge=0, lt=1, description="Share of each label spread over all classes.")
     weight_decay: float = Field(
         default=0.05, ge=0, description="Decoupled decay of kernels, beside a layer's own L2 gene."
@@ -47,7 +54,8 @@ class Workplace:
     training: TrainingSettings
     plugins: tuple[Source, ...] = ()
     weights: dict[str, Path] = field(default_factory=dict)  # by backbone
-    measures: tuple[str, ...] = ()  # "latency" and users' objectives
+    measures: tuple[str, ...] = ()  # the objectives that are not scored unless asked for
+    task: str = "classification"
 
 
 @dataclass(frozen=True)

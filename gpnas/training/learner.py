@@ -1,5 +1,6 @@
 """One model's compiled training step."""
 
+from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Any
 
@@ -7,14 +8,10 @@ import keras
 import numpy as np
 from keras import ops
 
-from gpnas.spec.candidate import Recipe
 from gpnas.training import backend
-from gpnas.training.augment import Augmenter, gather
-from gpnas.training.builder import Network
-from gpnas.training.jobs import TrainingSettings
 from gpnas.training.optimizers import FlatOptimizer, flatten, unflatten
 
-MIN_LANE = 16  # images; BatchNorm needs about this many
+Run = Callable[[list[Any]], Any]  # calls the model in training, and gives float32
 STATISTICS_MOMENTUM = 0.9
 FLOAT16_LOSS_SCALE = 256.0
 
@@ -26,20 +23,14 @@ class Learner:
     """
 
     def __init__(
-        self,
-        network: Network,
-        recipe: Recipe,
-        settings: TrainingSettings,
-        rng: np.random.Generator,
+        self, model: keras.Model, optimizer: FlatOptimizer, loss: Callable[..., Any], rng: np.random.Generator
     ) -> None:
-        self.model = model = network.model
-        self.rng, self.smoothing = rng, settings.label_smoothing
+        """`loss(run, *shared, *lane)` returns a loss and an accuracy."""
+        self.model, self.optimizer, self.loss, self.rng = model, optimizer, loss, rng
         for layer in model.layers:
             if isinstance(layer, keras.layers.BatchNormalization):
                 layer.momentum = 0.0  # averaged in `_update` instead, where early steps can count for more
             backend.speed_up(layer)
-        pretrained = network.pretrained_weights
-        self.optimizer = FlatOptimizer(model.trainable_variables, pretrained, recipe, settings)
         self.statistic_variables = model.non_trainable_weights
         known = set(map(id, self.statistic_variables))
         self.seed_variables = [variable for variable in model.non_trainable_variables if id(variable) not in known]
@@ -49,20 +40,12 @@ class Learner:
         self._gradient = backend.compiled(backend.with_gradient(self._loss))
         self._apply = backend.compiled(self._update)
 
-    def step(
-        self,
-        data: list[Any],
-        labels: Any,
-        lanes: list[np.ndarray],
-        augmenter: Augmenter,
-        rate: float,
-        threads: Executor,
-    ) -> Any:
-        """Train on one batch, given as rows of `data` for each lane. Returns its loss and accuracy, on the device."""
-        draws = [[rows.astype(np.int32), augmenter.draw(rows), self._draw_seeds()] for rows in lanes]
+    def step(self, shared: list[Any], lanes: list[list[Any]], rate: float, threads: Executor) -> Any:
+        """`shared` is on the device, and each lane's draws on the host. Returns loss and accuracy, on the device."""
+        draws = [[self.draw_seeds(), lane] for lane in lanes]
 
         def run(draw: list[Any]) -> Any:
-            return self._gradient(self.weights, self.statistics, data, labels, *backend.arguments(draw))
+            return self._gradient(self.weights, self.statistics, shared, *backend.arguments(draw))
 
         # The first call traces, which only one thread may do.
         results = list((threads.map if self.steps and len(lanes) > 1 else map)(run, draws))
@@ -84,31 +67,36 @@ class Learner:
                 variable.assign(values[start:stop].reshape(variable.shape))
                 start = stop
 
-    def _draw_seeds(self) -> list[np.ndarray]:
+    def draw_seeds(self) -> list[np.ndarray]:
         return [self.rng.integers(1 << 30, size=seed.shape).astype(seed.dtype) for seed in self.seed_variables]
 
-    def _loss(
-        self, weights: Any, statistics: Any, data: list[Any], labels: Any, rows: Any, moves: list[Any], seeds: list[Any]
-    ) -> Any:
-        inputs = [gather(values, *own) for values, own in zip(data, moves, strict=True)]
+    def apply(self, weights: Any, statistics: Any, seeds: list[Any], inputs: list[Any]) -> tuple[Any, Any, list[Any]]:
+        """The model in training, as a pure function: its outputs, the statistics that it saw, and its penalties."""
         held = [*unflatten(statistics, [variable.shape for variable in self.statistic_variables]), *seeds]
         given = dict(zip(map(id, [*self.statistic_variables, *self.seed_variables]), held, strict=True))
         order = list(map(id, self.model.non_trainable_variables))
-        logits, after, penalties = self.model.stateless_call(
+        outputs, after, penalties = self.model.stateless_call(
             unflatten(weights, self.optimizer.shapes),
             [given[key] for key in order],
             inputs[0] if len(inputs) == 1 else inputs,
             training=True,
             return_losses=True,
         )
-        logits, truth = ops.cast(logits, "float32"), ops.take(labels, rows, axis=0)
-        classes = logits.shape[-1]
-        target = ops.one_hot(truth, classes) * (1 - self.smoothing) + self.smoothing / classes
-        loss = sum(penalties, -classes * ops.mean(target * ops.log_softmax(logits)))
-        accuracy = ops.mean(ops.cast(ops.equal(ops.argmax(logits, axis=-1), truth), "float32"))
         updated = dict(zip(order, after, strict=True))
         statistics = flatten([ops.cast(updated[id(variable)], "float32") for variable in self.statistic_variables])
-        return loss * self.loss_scale, (statistics, ops.stack([loss, accuracy]))
+        return ops.cast(outputs, "float32"), statistics, penalties
+
+    def _loss(self, weights: Any, statistics: Any, shared: list[Any], seeds: list[Any], lane: list[Any]) -> Any:
+        calls = []
+
+        def run(inputs: list[Any]) -> Any:
+            calls.append(self.apply(weights, statistics, seeds, inputs))
+            return calls[-1][0]
+
+        loss, accuracy = self.loss(run, *shared, *lane)
+        _, seen, penalties = calls[-1]
+        loss = sum(penalties, loss)
+        return loss * self.loss_scale, (seen, ops.stack([loss, ops.cast(accuracy, "float32")]))
 
     def _update(self, state: list[Any], weights: Any, statistics: Any, results: list[Any], schedule: Any) -> Any:
         gradient, (seen, metrics) = keras.tree.map_structure(

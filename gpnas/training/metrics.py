@@ -1,4 +1,4 @@
-"""Scores of a classifier's answers."""
+"""Scores of a model's answers."""
 
 import numpy as np
 
@@ -15,3 +15,15 @@ def score(labels: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
         "loss": cross_entropy(labels, probabilities),
         "images": len(labels),
     }
+
+
+def frame_errors(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """For each sequence, the binary cross-entropy and the squared error of a pixel."""
+    odds = predicted.clip(1e-7, 1 - 1e-7)
+    errors = -truth * np.log(odds) - (1 - truth) * np.log1p(-odds), np.square(truth - predicted)
+    return np.column_stack([error.reshape(len(truth), -1).mean(axis=1) for error in errors])
+
+
+def frame_scores(errors: np.ndarray) -> dict[str, float]:
+    bce, mse = errors.mean(axis=0).tolist()
+    return {"bce": bce, "mse": mse, "images": len(errors)}

@@ -1,6 +1,6 @@
 """Update all of a model's weights as one flat vector, which makes a step cheap to trace and to run."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from itertools import accumulate
 from math import prod, sqrt
 from typing import Any
@@ -49,16 +49,23 @@ class FlatOptimizer:
     """A Keras optimizer with a learning rate and decay for each weight. `muon` is Adam, with Muon on convolutions."""
 
     def __init__(
-        self, variables: Sequence[keras.Variable], pretrained: set[int], recipe: Recipe, settings: TrainingSettings
+        self,
+        variables: Sequence[keras.Variable],
+        recipe: Recipe,
+        settings: TrainingSettings,
+        pretrained: Container[int] = (),
+        head: bool = False,
+        beta_1: float | None = None,
     ) -> None:
+        """`pretrained` holds variables' ids. With `head`, the last two are a classifier's output layer."""
         decay = settings.weight_decay
         self.shapes = [tuple(variable.shape) for variable in variables]
         sizes = list(map(prod, self.shapes))
-        hidden = range(len(variables) - 2)  # the last two are the output layer's
-        fresh = [index for index in hidden if id(variables[index]) not in pretrained]
+        fresh = [index for index, variable in enumerate(variables) if id(variable) not in pretrained]
         self.muon = [index for index in fresh if recipe.optimizer == "muon" and _suits_muon(self.shapes[index])]
         rates = [PRETRAINED_RATE if id(variable) in pretrained else _rate(variable.shape) for variable in variables]
-        rates[-2] = max(rates[-2], min(VECTOR_RATE, HEAD_WIDTH / self.shapes[-2][0]))
+        if head:
+            rates[-2] = max(rates[-2], min(VECTOR_RATE, HEAD_WIDTH / self.shapes[-2][0]))
         rates = rates if settings.layerwise else [1.0] * len(rates)
         decays = [
             decay * ADAM["learning_rate"] * rate * (len(shape) > 1)
@@ -67,6 +74,8 @@ class FlatOptimizer:
         for index in self.muon:
             rates[index], decays[index] = MUON_RATE, decay * MUON_RATE
         name, options = OPTIMIZERS[recipe.optimizer]
+        if beta_1 and "adam" in name.lower():
+            options = {**options, "beta_1": beta_1}
         inner, self._step = backend.stepper(getattr(keras.optimizers, name)(**options), sum(sizes))
         per_weight = [
             ops.convert_to_tensor(np.repeat(np.array(values, np.float32), sizes)) for values in (rates, decays)

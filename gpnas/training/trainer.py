@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from itertools import islice
-from math import ceil, cos, inf, pi, prod
+from math import ceil, cos, inf, isfinite, pi, prod
 from time import monotonic
 from typing import Any
 
@@ -11,14 +11,12 @@ import numpy as np
 from keras import ops
 
 from gpnas.spec.plan import CHUNK
+from gpnas.spec.tasks import loss_of
 from gpnas.training import backend
-from gpnas.training.augment import Augmenter
 from gpnas.training.builder import Network
 from gpnas.training.features import Features
-from gpnas.training.forward import Forward, batch_for
-from gpnas.training.jobs import Effort, TrainingSettings, TrialFailed
-from gpnas.training.learner import MIN_LANE, Learner
-from gpnas.training.metrics import cross_entropy
+from gpnas.training.jobs import Effort, Scores, TrainingSettings, TrialFailed
+from gpnas.training.tasks.base import Lesson, Practice
 
 CPU_WINDOW_BYTES, GPU_WINDOW_BYTES = 256 << 20, 2 << 30
 WARM_UP = 0.15  # share of the schedule
@@ -28,19 +26,18 @@ MIN_STEPS = 4
 class Trainer:
     def __init__(
         self,
+        practice: Practice,
         network: Network,
         features: Features,
         effort: Effort,
-        settings: TrainingSettings,
         rng: np.random.Generator,
         threads: Executor,
     ) -> None:
-        self.features, self.effort, self.settings, self.rng, self.threads = features, effort, settings, rng, threads
+        self.features, self.effort, self.rng, self.threads = features, effort, rng, threads
+        self.settings, self.min_lane = practice.place.training, practice.min_lane
         self.plan, self.recipe = features.plan, features.plan.candidate.recipe
-        shapes = [self.plan.shapes[number] for number in self.plan.feeds]
-        self.learner = Learner(network, self.recipe, settings, rng)
-        self.forward = Forward(network.model, batch_for(shapes))
-        self.augmenter = Augmenter("none" if self.plan.frozen else self.recipe.augmentation, shapes, rng)
+        self.lesson = practice.lesson(network, rng)
+        self._judge = practice.judge(network, features, effort.validation, threads.map)
         self.chunks: list[int] = []
         self.seconds_per_image = 0.0
 
@@ -70,7 +67,7 @@ class Trainer:
         """Returns the number of samples shown. The schedule ends with the effort's samples, or at the deadline."""
         images = self.images
         batch = min(self.recipe.batch_size, images)
-        lanes = max(1, min(backend.lanes_for(self.effort.cores), batch // MIN_LANE))
+        lanes = max(1, min(backend.lanes_for(self.effort.cores), batch // self.min_lane))
         batch -= batch % lanes
         steps = max(MIN_STEPS, ceil(self.effort.samples / batch))
         watch = EarlyStop(self.settings, self.plan.classes) if self.settings.patience else None
@@ -78,33 +75,29 @@ class Trainer:
         for step, (data, labels, rows) in enumerate(islice(self._batches(batch), steps), 1):
             self.features.checkpoint()
             rate = self.recipe.learning_rate * self._schedule(progress + 0.5 / steps)
-            recent.append(self.learner.step(data, labels, np.split(rows, lanes), self.augmenter, rate, self.threads))
+            recent.append(self.lesson.step(data, labels, np.split(rows, lanes), rate, self.threads))
             if step == 1:
                 began = monotonic()  # tracing is no part of the schedule
             if step % 16 == 1 and not np.isfinite(ops.convert_to_numpy(recent[-1])[0]):
                 raise TrialFailed("the loss is not finite")
             if step % (images // batch) == 0:
-                if watch and watch.should_stop(self._validation_loss(), _accuracy(recent), self.learner):
+                if watch and watch.should_stop(loss_of(self.validate()), _accuracy(recent), self.lesson):
                     break
                 recent = []
             progress = max(step / steps, (monotonic() - began) / max(deadline - began, 1e-3))
             if progress >= 1 and step >= MIN_STEPS:
                 break
         if watch:
-            watch.restore(self.learner)
-        self.learner.store()
-        return self.learner.steps * batch
+            watch.restore(self.lesson)
+        return step * batch
 
-    def predict(self) -> tuple[np.ndarray, np.ndarray]:
-        """Labels and probabilities for the effort's validation images."""
-        chunks = self.features.chunks("validation", self.effort.validation)
-        logits = np.concatenate(
-            list(self.threads.map(lambda c: self.forward(self.features.read("validation", c)), chunks))
-        )
-        if not np.isfinite(logits).all():
+    def validate(self) -> Scores:
+        """Put the weights back in the model, and score it."""
+        self.lesson.store()
+        scores = self._judge()
+        if not all(map(isfinite, scores.values())):
             raise TrialFailed("the model's outputs are not finite")
-        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-        return self.features.store.data.labels("validation")[: len(odds)], odds / odds.sum(axis=1, keepdims=True)
+        return scores
 
     def _schedule(self, progress: float) -> float:
         if self.settings.schedule == "constant":
@@ -112,10 +105,6 @@ class Trainer:
         if self.settings.schedule == "cosine":
             return min(progress / WARM_UP, (1 + cos(pi * min(progress, 1))) / 2)
         return max(0.01, min(progress / WARM_UP, (1 - progress) / (1 - WARM_UP)))
-
-    def _validation_loss(self) -> float:
-        self.learner.store()
-        return cross_entropy(*self.predict())
 
     def _read(self, split: str, chunks: list[int]) -> Iterator[list[np.ndarray]]:
         for start in range(0, len(chunks), self.effort.cores):
@@ -161,19 +150,20 @@ class EarlyStop:
     """EMADE's two rules: validation loss stops falling, or training accuracy stays at chance."""
 
     def __init__(self, settings: TrainingSettings, classes: int) -> None:
-        self.settings, self.chance = settings, 1 / classes + 0.01
+        self.settings, self.chance = settings, 1 / classes + 0.01 if classes else 0.0
         self.best_loss, self.waited = inf, 0
-        self.best: tuple[Any, Any] | None = None
+        self.best: list[tuple[Any, Any]] = []
 
-    def should_stop(self, loss: float, training_accuracy: float, learner: Learner) -> bool:
+    def should_stop(self, loss: float, training_accuracy: float, lesson: Lesson) -> bool:
         self.waited += 1
         if loss < self.best_loss - self.settings.min_delta:
-            self.best_loss, self.waited, self.best = loss, 0, (learner.weights, learner.statistics)
+            self.best_loss, self.waited = loss, 0
+            self.best = [(learner.weights, learner.statistics) for learner in lesson.learners]
         return self.waited == self.settings.patience or training_accuracy < self.chance
 
-    def restore(self, learner: Learner) -> None:
-        if self.best:
-            learner.weights, learner.statistics = self.best
+    def restore(self, lesson: Lesson) -> None:
+        for learner, best in zip(lesson.learners, self.best, strict=False):
+            learner.weights, learner.statistics = best
 
 
 def _accuracy(metrics: list[Any]) -> float:

@@ -40,7 +40,8 @@ def inherit(
 ) -> float:
     """Set the child's weights. Returns about how much of the parent's training lives on in them, from 0 to 1."""
     transfer = Transfer(child, rng)
-    origins = {**origins, max(child.parts): max(parent.parts)}  # the output layers
+    if child.plan.classes:
+        origins = {**origins, max(child.parts): max(parent.parts)}  # the output layers
     origins = {new: old for new, old in origins.items() if new in child.parts and old in parent.parts}
     trunk = _trunk(child, origins)
     for number, part in child.parts.items():
@@ -83,9 +84,13 @@ class Transfer:
             elif type(operation) in KERNELS and getattr(operation, "groups", 1) == 1:
                 tied = self._tied(operation, part)
                 trace = self._kernel(operation, old, given[0], tied) if old else self._identity(operation, given[0])
+            elif type(operation) is layers.Conv2DTranspose:
+                trace = self._kernel(operation, old, given[0], None) if old else None
             else:
                 trace = self._channelwise(operation, old, given[0])
-            if trace and len(trace.channels) == keras.tree.flatten(operation.output)[0].shape[-1]:
+            if not trace or len(trace.channels) != _width(operation):
+                trace = _unchanged(operation, old, given)
+            if trace:
                 self.traces[id(operation.output)] = trace
         norms = [operation for operation in part if isinstance(operation, layers.BatchNormalization)]
         if branch and norms and norms[-1].scale:
@@ -102,14 +107,16 @@ class Transfer:
 
     def _kernel(self, operation: Any, old: Any, given: Trace | None, tied: Trace | None) -> Trace:
         kernel, *bias = old.get_weights()
-        *window, _, width = operation.kernel.shape
+        window, width = operation.kernel.shape[:-2], _width(operation)
+        axes = (-1, -2) if type(operation) is layers.Conv2DTranspose else (-1, -1)  # its outputs come first
+        kernel = kernel.swapaxes(*axes)
         outputs = tied if tied and tied.width == kernel.shape[-1] else self._resized(kernel, width)
         if given is None or given.width != kernel.shape[-2]:
             self.whole = False
             return outputs
         kernel = _fit_window(kernel, window)
         self.kept += kernel[..., 0, 0].size * len(set(given.channels) - {NEW}) * len(set(outputs.channels))
-        operation.kernel.assign(self._shared(kernel, given.channels)[..., outputs.channels])
+        operation.kernel.assign(self._shared(kernel, given.channels)[..., outputs.channels].swapaxes(*axes))
         if bias and operation.use_bias:
             operation.bias.assign(bias[0][outputs.channels])
             self.kept += len(set(outputs.channels))
@@ -141,8 +148,9 @@ class Transfer:
             values, axis = ops.convert_to_numpy(old_weight), _channel_axis(old_weight, old)
             if given and values.ndim and values.shape[axis] == given.width:
                 gathered = values.take(given.channels, axis)
-                gathered = _fit_window(gathered, weight.shape[:2]) if axis == -2 else gathered
-                values = gathered if gathered.shape == tuple(weight.shape) else values
+                values = gathered if gathered.shape[-2:] == tuple(weight.shape[-2:]) else values
+            if values.ndim == 4 and values.shape[2:] == tuple(weight.shape[2:]):
+                values = _fit_window(values, weight.shape[:2])
             if values.shape == tuple(weight.shape):
                 weight.assign(values)
                 self.kept += min(values.size, prod(old_weight.shape))
@@ -185,7 +193,7 @@ def _trunk(child: Network, origins: Origins) -> dict[int, int]:
     inherited: dict[int, int] = {}
     for number, inputs in sources.items():
         inherited[number] = (number in origins) + max(inherited.get(value, 0) for value in inputs)
-    trunk, reached = {max(child.parts): 0}, {candidate.output}
+    trunk, reached = {max(child.parts): 0}, set(candidate.ends)
     for number, inputs in reversed(sources.items()):
         if number in reached:
             trunk[number] = main = int(np.argmax([inherited.get(value, 0) for value in inputs]))
@@ -204,6 +212,16 @@ def _paired(part: list[Any], old_part: list[Any]) -> list[tuple[Any, Any]]:
             waiting.remove(old)
         pairs.append((operation, old))
     return pairs
+
+
+def _width(operation: Any) -> int:
+    return keras.tree.flatten(operation.output)[0].shape[-1]
+
+
+def _unchanged(operation: Any, old: Any, given: list[Trace | None]) -> Trace | None:
+    """An operation that we cannot see into gives the parent's channels, if it is given them."""
+    same = all(trace and np.array_equal(trace.channels, np.arange(trace.width)) for trace in given)
+    return Trace.whole(_width(old)) if old and same and _width(old) == _width(operation) else None
 
 
 def _concatenated(operation: Any, old: Any, given: list[Trace | None], main: int) -> Trace | None:

@@ -1,13 +1,13 @@
 """The jobs that a worker can do."""
 
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from math import inf, isfinite
+from math import inf
 from statistics import median
 from threading import Event
 from time import monotonic
+from typing import Any
 
 import keras
 import numpy as np
@@ -20,28 +20,31 @@ from gpnas.errors import InvalidCandidate
 from gpnas.files import atomic
 from gpnas.spec import cost
 from gpnas.spec.candidate import Params
-from gpnas.spec.plan import CHUNK, Plan
+from gpnas.spec.plan import Plan
 from gpnas.training import backend
 from gpnas.training.builder import Builder, Network
 from gpnas.training.features import Features, Store
 from gpnas.training.forward import Forward
 from gpnas.training.jobs import Device, Interrupted, Scores, ShipJob, Trained, TrainJob, TrialFailed, Workplace
-from gpnas.training.metrics import score
-from gpnas.training.model import Model
+from gpnas.training.models import Model
+from gpnas.training.tasks import practice_for
 from gpnas.training.trainer import Trainer
 from gpnas.training.transfer import inherit
-from gpnas.types import Footprint, Outcome, Shape
+from gpnas.types import Footprint, Shape
+
+BFLOAT16_SHARE = 0.6  # of the modelled time that must go on multiply-adds
 
 
 class Workshop:
     def __init__(self, place: Workplace, stop: Event, precision: str) -> None:
         self.place, self.stop = place, stop
-        self.policy = precision if backend.has_gpu() else "float32"
+        self.policy = precision if backend.has_gpu() and place.training.precision == "auto" else "float32"
         self.data = Dataset.open(place.data)
         self.catalogue = plugins.load(place.plugins)
         self.builder = Builder(self.catalogue, place.weights)
         cache = ArrayCache(place.cache, place.cache_bytes, place.workers)
         self.store = Store(self.data, self.builder, cache, place.checkpoints)
+        self.practice = practice_for(place.task)(self.store, place)
 
     def measure(self) -> Device:
         """Time a small stack of convolutions against the cost model."""
@@ -72,18 +75,18 @@ class Workshop:
         model = self._model(job.plan, self._read_weights(job.checkpoint))
         if not job.folder.exists():
             model.save(job.folder)
-        scores = {}
 
-        def answer(split: str, start: int) -> np.ndarray:
-            if self.stop.is_set():
-                raise Interrupted
-            return model.probabilities(self.data.images(split, start, start + CHUNK))
+        def each(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterable[Any]:
+            def heeding(item: Any) -> Any:
+                if self.stop.is_set():
+                    raise Interrupted
+                return function(item)
+
+            return threads.map(heeding, items)
 
         with ThreadPoolExecutor(job.cores) as threads:
-            for split in job.splits:
-                answers = threads.map(partial(answer, split), range(0, self.data.sizes[split], CHUNK))
-                scores[split] = self._score(job.plan, self.data.labels(split), np.concatenate(list(answers)))
-        return scores
+            sizes = self.data.sizes
+            return {split: self.practice.score(job.plan, model, split, sizes[split], each) for split in job.splits}
 
     def _train(self, job: TrainJob) -> Trained:
         marks = [monotonic()]
@@ -95,19 +98,19 @@ class Workshop:
             if monotonic() > timeout:
                 raise TrialFailed(f"timed out after {job.timeout:.0f} s")
 
-        keras.config.set_dtype_policy(self.policy)
+        keras.config.set_dtype_policy(self._policy_for(job.plan))
         keras.utils.set_random_seed(job.seed)
-        network, rng = self.builder.trainable_part(job.plan), np.random.default_rng(job.seed)
+        network, rng = self.practice.build(job.plan), np.random.default_rng(job.seed)
         features = Features(self.store, job.plan, checkpoint)
         age = round(job.age * self._start(job, network, features, rng))
         with ThreadPoolExecutor(job.effort.cores) as threads:
-            trainer = Trainer(network, features, job.effort, self.place.training, rng, threads)
+            trainer = Trainer(self.practice, network, features, job.effort, rng, threads)
             marks.append(monotonic())
             trainer.prepare(deadline)
             marks.append(monotonic())
             samples = trainer.train(deadline)
             marks.append(monotonic())
-            scores = self._score(job.plan, *trainer.predict())
+            scores = trainer.validate()
         weights = network.model.get_weights()
         if "latency" in self.place.measures:
             scores["latency"] = self._latency(self._model(job.plan, weights))
@@ -118,6 +121,13 @@ class Workshop:
         seconds["per_image"] = round(trainer.seconds_per_image, 6)
         return Trained(scores, trainer.images, samples, seconds, age)
 
+    def _policy_for(self, plan: Plan) -> str:
+        """On a CPU, bfloat16 speeds up dense convolutions and slows down all else, backbones most of all."""
+        dense = cost.PER_MAC * plan.macs > BFLOAT16_SHARE * plan.cost.forward
+        pretrained = any(self.catalogue[layer.op].pretrained for layer in plan.candidate.layers)
+        able = self.place.training.precision == "auto" and not backend.has_gpu() and backend.has_bfloat16_cores()
+        return "mixed_bfloat16" if able and dense and plan.classes and not pretrained else self.policy
+
     def _start(self, job: TrainJob, network: Network, features: Features, rng: np.random.Generator) -> float:
         """Set the first weights. Returns the share of the earlier training that they hold."""
         if not job.start_from or not (self.place.checkpoints / f"{job.start_from}.npz").exists():
@@ -126,7 +136,12 @@ class Workshop:
         source.model.set_weights(self._read_weights(job.start_from))
         if not job.parent:
             return 1.0
-        return inherit(network, source, job.parent.origins, lambda: list(map(to_unit, features.read("train", 0))), rng)
+
+        def batch() -> list[np.ndarray]:
+            pairs = zip(features.read("train", 0), network.model.inputs, strict=True)
+            return [to_unit(values).reshape(-1, *tensor.shape[1:]) for values, tensor in pairs]
+
+        return inherit(network, source, job.parent.origins, batch, rng)
 
     def _read_weights(self, checkpoint: str) -> list[np.ndarray]:
         with np.load(self.place.checkpoints / f"{checkpoint}.npz") as archive:
@@ -135,22 +150,9 @@ class Workshop:
     def _model(self, plan: Plan, weights: list[np.ndarray]) -> Model:
         """Built afresh in float32, so that it holds nothing of the training set-up."""
         keras.config.set_dtype_policy("float32")
-        trained = self.builder.trainable_part(plan).model
-        trained.set_weights(weights)
-        features = Features(self.store, plan)
-        states = {step: state for step in plan.candidate.steps if (state := features.state(step)) is not None}
-        network = self.builder.whole(plan, trained)
-        return Model(network, plan.candidate, self.data.classes, self.data.format, states, self.catalogue)
-
-    def _score(self, plan: Plan, labels: np.ndarray, probabilities: np.ndarray) -> Scores:
-        scores = score(labels, probabilities)
-        outcome = Outcome(labels, probabilities, self.data.classes, plan.parameters, plan.macs)
-        for name in self.place.measures:
-            if name != "latency":
-                scores[name] = float(self.catalogue[name].function(outcome))
-                if not isfinite(scores[name]):
-                    raise TrialFailed(f"the objective {name} is not finite")
-        return scores
+        network = self.practice.build(plan)
+        network.model.set_weights(weights)
+        return self.practice.assemble(network)
 
     def _latency(self, model: Model) -> float:
         """Milliseconds an image, preprocessing included. Timed on two, as oneDNN has no fast kernel for one."""

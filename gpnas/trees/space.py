@@ -59,9 +59,11 @@ class Call:
 class Space(gp.PrimitiveSetTyped):
     """`learner(preprocessing, layers, *recipe)`. `image` is the raw image, and `data` the preprocessed one."""
 
-    def __init__(self, catalogue: Catalogue) -> None:
+    def __init__(self, catalogue: Catalogue, cells: bool = False) -> None:
         super().__init__("gpnas", [], ROOT)
-        self.catalogue = {name: primitive for name, primitive in catalogue.items() if primitive.output}
+        self.catalogue = {
+            name: one for name, one in catalogue.items() if one.output and (cells or one.family != "cell")
+        }
         self.genes = {"learner": RECIPE_GENES, **{name: primitive.genes for name, primitive in self.catalogue.items()}}
         self.addTerminal(IMAGE, IMAGES, "image")
         self.addTerminal(None, TENSORS, "data")

@@ -174,7 +174,7 @@ class Prometheus:
                 return
 
 
-def check(settings: MorphismSettings, catalogue: Catalogue) -> None:
+def check(settings: MorphismSettings, catalogue: Catalogue, *_: object) -> None:
     for text in settings.seeds or ():
         histories.read(text, Preparations(catalogue), recipe_of(settings))
 

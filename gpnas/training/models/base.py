@@ -1,31 +1,33 @@
-"""A trained pipeline: raw images in, class names out."""
+"""What every trained model has: a network, its preprocessing, and a folder to be saved in."""
 
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from gpnas import plugins
-from gpnas.data import readers
-from gpnas.data.images import ImageFormat, Images, are_files, list_inputs, read_blocks
+from gpnas.data.images import ImageFormat, Images, are_files, read_blocks
 from gpnas.data.pipeline import preprocess
-from gpnas.errors import UserError
+from gpnas.data.readers import Labelled, Splits
 from gpnas.files import FORMAT, read_versioned
 from gpnas.registry import Catalogue, built_in
 from gpnas.spec.candidate import Candidate, Layer, Step
 from gpnas.spec.plan import CHUNK
 from gpnas.training.environment import start_keras
-from gpnas.training.metrics import score
 from gpnas.types import State
 
 
 @dataclass
-class Model:
-    network: Any  # a Keras model, from preprocessed inputs to probabilities
+class Model(ABC):
+    task: ClassVar[str]
+    layer_modules: ClassVar[tuple[str, ...]] = ()  # they register the Keras layers that a saved network may hold
+    network: Any  # a Keras model, which reads `inputs`
     candidate: Candidate
     classes: tuple[Any, ...]
     image_format: ImageFormat
@@ -33,7 +35,7 @@ class Model:
     catalogue: Catalogue
 
     @classmethod
-    def open(cls, folder: Path, plugin_folder: Path, trust: bool) -> "Model":
+    def open(cls, folder: Path, plugin_folder: Path, trust: bool) -> Self:
         saved = read_versioned(folder / "pipeline.json")
         candidate = Candidate.from_json(saved["candidate"])
         parts: list[Step | Layer] = [*candidate.steps, *candidate.layers]
@@ -48,6 +50,8 @@ class Model:
         import keras
 
         catalogue = plugins.load(sources)
+        for module in cls.layer_modules:
+            import_module(module)
         network = keras.saving.load_model(
             folder / "model.keras", plugins.classes(sources), compile=False, safe_mode=True
         )
@@ -67,6 +71,7 @@ class Model:
         np.savez(folder / "state.npz", **arrays)  # type: ignore[arg-type]
         saved = {
             "format": FORMAT,
+            "task": self.task,
             "classes": self.classes,
             "image": asdict(self.image_format),
             "candidate": asdict(self.candidate),
@@ -74,44 +79,27 @@ class Model:
         (folder / "pipeline.json").write_text(json.dumps(saved, indent=1), encoding="utf-8")
         folder.rename(destination)
 
-    def predict(self, images: Any) -> np.ndarray:
-        """Class names for a stack of images, a list of images or paths, or one file or folder."""
-        return np.array(self.classes)[self.predict_proba(images).argmax(axis=1)]
-
-    def predict_proba(self, images: Any) -> np.ndarray:
-        """A row for each image, with a column for each of `classes`."""
-        if isinstance(images, str | Path):
-            images = list_inputs([images])
-        elif isinstance(images, np.ndarray) and images.shape in (self.image_format.shape, self.image_format.shape[:2]):
-            images = images[None]
-        answers = [self.probabilities(stack) for stack in self._stacks(readers.as_images(images))]
-        return np.concatenate(answers) if answers else np.zeros((0, len(self.classes)), np.float32)
-
+    @abstractmethod
     def evaluate(self, data: Any) -> dict[str, float]:
-        """Scores on labelled data: on its test split if it has one, and otherwise on all of it."""
-        splits = readers.read(data)
-        parts = [splits["test"]] if "test" in splits else list(splits.values())
-        index = {str(name): number for number, name in enumerate(self.classes)}
-        names = [str(label) for part in parts for label in part.labels.tolist()]
-        if unknown := sorted(set(names) - set(index)):
-            raise UserError(f"the model does not know the classes {unknown}; it knows {list(index)}")
-        probabilities = np.concatenate([self.predict_proba(part.images) for part in parts])
-        return score(np.array([index[name] for name in names]), probabilities)
-
-    def probabilities(self, stack: np.ndarray) -> np.ndarray:
-        """For images that are already in the working format."""
-        return self._forward(self.inputs(stack))
+        """Scores on the data's test split if it has one, and otherwise on all of it."""
 
     def inputs(self, stack: np.ndarray) -> list[np.ndarray]:
+        """What the network reads, for examples in the working format."""
         return preprocess(self.catalogue, self.candidate, self.states, stack)
 
+    def batch(self) -> int:
+        from gpnas.training.forward import batch_for
+
+        return batch_for([tensor.shape[1:] for tensor in self.network.inputs])
+
     @cached_property
-    def _forward(self) -> Any:
-        from gpnas.training.forward import Forward, batch_for
+    def forward(self) -> Any:
+        from gpnas.training.forward import Forward
 
-        return Forward(self.network, batch_for([tensor.shape[1:] for tensor in self.network.inputs]))
+        return Forward(self.network, self.batch())
 
-    def _stacks(self, images: Images) -> Iterator[np.ndarray]:
+    def stacks(self, images: Images) -> Iterator[np.ndarray]:
+        """Raw images or paths, in the working format."""
         waiting: list[np.ndarray] = []
         for block in read_blocks(images, self.image_format.max_side):
             waiting += list(self.image_format.conform(block, are_files(images)))
@@ -120,3 +108,7 @@ class Model:
                 del waiting[:CHUNK]
         if waiting:
             yield np.stack(waiting)
+
+
+def to_score(splits: Splits) -> list[Labelled]:
+    return [splits["test"]] if "test" in splits else list(splits.values())

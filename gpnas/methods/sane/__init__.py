@@ -1,0 +1,133 @@
+"""SANE (Shuai et al.) as a DEAP toolbox: cells and organs that grow CNNs, GANs and ConvLSTMs."""
+
+import ast
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import count, cycle, islice
+from math import inf, prod
+
+from deap import algorithms, base
+
+from gpnas.evaluation.evaluator import Evaluator
+from gpnas.evaluation.genome import Genome
+from gpnas.evaluation.objectives import Fitness
+from gpnas.methods.guard import Guard
+from gpnas.methods.sane import operators
+from gpnas.methods.sane.phenotype import grow
+from gpnas.methods.sane.settings import SaneSettings
+from gpnas.methods.sane.space import Body, CellSpace
+from gpnas.methods.sane.strategy import Strategy
+from gpnas.registry import Catalogue
+from gpnas.spec.candidate import Candidate
+from gpnas.spec.morphisms import Morph
+from gpnas.trees.seeds import read_seeds
+
+AUGMENTATIONS = ("flip", "shift", "mirror", "dihedral")  # of the first classifiers, since a flip may change the class
+
+
+class Individual(Genome):
+    def __init__(self, body: Body, grow: Callable[[Body], Morph], objectives: int) -> None:
+        self.body, self.fitness, self._grow = body, Fitness(objectives), grow
+        self.origin, self.operators = "seed", list[str]()
+
+    def __str__(self) -> str:
+        return str(self.body)
+
+    def candidate(self) -> Candidate:
+        return self._grow(self.body).candidate
+
+    def labels(self) -> Sequence[str]:
+        return self._grow(self.body).labels
+
+    def lineage(self) -> tuple[str, list[str]]:
+        return self.origin, self.operators
+
+    def become(self, body: Body, operator: str) -> None:
+        if body != self.body:
+            self.operators = [*([] if self.fitness.valid else self.operators), operator]
+            self.body, self.origin, self.notes = body, "evolved", {}
+            del self.fitness.values
+
+
+class Sane:
+    def __init__(self, settings: SaneSettings, catalogue: Catalogue, evaluator: Evaluator) -> None:
+        self.settings, self.evaluator, planner = settings, evaluator, evaluator.planner
+        self.space = space = CellSpace(settings, planner.task.name, planner.catalogue, catalogue)
+        self.grow = lambda body: grow(body, space, planner, settings.stride_to_size)
+        self.rates = {
+            "add_cell": settings.adding,
+            "modify_cell": settings.modifying,
+            "prepare": settings.preparing * planner.task.labelled,
+        }
+        several = AUGMENTATIONS if planner.task.labelled and not settings.augmentation else ()
+        minimal = [str(space.minimal(name)) for name in several or [settings.augmentation or "none"]]
+        self.starters = [self.parse(text).body for text in _seeds(settings) or minimal]
+
+    def parse(self, text: str | ast.expr) -> Individual:
+        """A hand-written genotype. Raises UserError if it is malformed, cannot be built or breaks a limit."""
+        individual = self._new(self.space.read(text))
+        self.evaluator.vet(individual.candidate(), inf)
+        return individual
+
+    def individual(self) -> Individual:
+        return self._new(self.starters[0])
+
+    def population(self, n: int | None = None) -> list[Individual]:
+        n = max(self.settings.initial, len(self.starters)) if n is None else n
+        return list(map(self._new, islice(cycle(self.starters), n)))
+
+    def mutate(self, individual: Individual) -> tuple[Individual]:
+        """The chances are independent. The guard draws again if none came up."""
+        for name in [name for name, rate in self.rates.items() if random.random() < rate]:
+            body = individual.body
+            if name == "prepare":
+                preparation, name = self.space.preparations.mutate(body.preparation)
+                individual.become(replace(body, preparation=preparation), name)
+            else:
+                individual.become(getattr(operators, name)(body, self.space), name)
+        return (individual,)
+
+    def mate(self, first: Individual, second: Individual) -> tuple[Individual, Individual]:
+        for child, body in zip((first, second), operators.swap_organ(first.body, second.body), strict=True):
+            child.become(body, "swap_organ")
+        return first, second
+
+    def distance(self, first: Individual, second: Individual) -> float:
+        return self.space.distance(first.body, second.body)
+
+    def _new(self, body: Body) -> Individual:
+        return Individual(body, self.grow, len(self.evaluator.objectives.names))
+
+
+def check(settings: SaneSettings, chosen: Catalogue, catalogue: Catalogue, task: str) -> None:
+    space = CellSpace(settings, task, catalogue, chosen)
+    for text in _seeds(settings):
+        space.read(text)
+
+
+def make_toolbox(settings: SaneSettings, catalogue: Catalogue, evaluator: Evaluator) -> base.Toolbox:
+    method, toolbox, guard = Sane(settings, catalogue, evaluator), evaluator.toolbox(), Guard(evaluator)
+    for name in ("parse", "individual", "population", "distance"):
+        toolbox.register(name, getattr(method, name))
+    toolbox.register("mutate", guard(method.mutate))
+    toolbox.register("mate", guard(method.mate))
+    if settings.selection == "paper":
+        toolbox.register("select", lambda people, k: sorted(people, key=lambda one: one.fitness.values[0])[:k])
+    toolbox.strategy = Strategy(settings, toolbox, guard, 1 - prod(1 - rate for rate in method.rates.values()))
+    toolbox.register("generate", toolbox.strategy.generate)
+    toolbox.register("update", toolbox.strategy.update)
+    return toolbox
+
+
+def evolve(settings: SaneSettings, toolbox: base.Toolbox, brood: int) -> None:
+    """Runs until the goal, the last generation, or the evaluator raises BudgetSpent."""
+    toolbox.strategy.brood = brood
+    for _ in islice(count(), settings.generations):
+        algorithms.eaGenerateUpdate(toolbox, 1, verbose=False)
+        if toolbox.strategy.satisfied:
+            break
+
+
+def _seeds(settings: SaneSettings) -> list[ast.expr]:
+    return [text for source in settings.seeds or () for text in read_seeds(source)]

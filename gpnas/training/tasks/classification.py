@@ -1,0 +1,81 @@
+"""Labelled images, learnt by cross-entropy."""
+
+from collections.abc import Callable
+from math import isfinite
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from gpnas.spec.plan import Plan
+from gpnas.training.augment import Augmenter, gather
+from gpnas.training.builder import Network
+from gpnas.training.features import Features
+from gpnas.training.forward import Forward, batch_for
+from gpnas.training.jobs import Scores, TrialFailed
+from gpnas.training.learner import Learner, Run
+from gpnas.training.metrics import score
+from gpnas.training.models.classifier import Classifier
+from gpnas.training.optimizers import FlatOptimizer
+from gpnas.training.tasks.base import Lesson, Map, Practice
+from gpnas.types import Outcome
+
+
+class Classification(Practice):
+    model = Classifier
+
+    def lesson(self, network: Network, rng: np.random.Generator) -> Lesson:
+        plan, model = network.plan, network.model
+        recipe, shapes = plan.candidate.recipe, [plan.shapes[number] for number in plan.feeds]
+        optimizer = FlatOptimizer(
+            model.trainable_variables, recipe, self.place.training, network.pretrained_weights, head=True
+        )
+        augmenter = Augmenter("none" if plan.frozen else recipe.augmentation, shapes, rng)
+        return Lesson([Learner(model, optimizer, self._loss, rng)], augmenter)
+
+    def whole(self, network: Network) -> keras.Model:
+        return self.builder.whole(network.plan, network.model)
+
+    def score(self, plan: Plan, model: Classifier, split: str, count: int, each: Map) -> Scores:
+        return self._scores(plan, split, self.over(model.probabilities, split, count, each))
+
+    def judge(self, network: Network, features: Features, count: int, each: Map) -> Callable[[], Scores]:
+        """From the cached features, so that preprocessing and frozen layers do not run again."""
+        plan = network.plan
+        forward = Forward(network.model, batch_for([plan.shapes[number] for number in plan.feeds]))
+
+        def validate() -> Scores:
+            chunks = features.chunks("validation", count)
+            logits = np.concatenate(list(each(lambda chunk: forward(features.read("validation", chunk)), chunks)))
+            if not np.isfinite(logits).all():
+                raise TrialFailed("the model's outputs are not finite")
+            odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+            return self._scores(plan, "validation", odds / odds.sum(axis=1, keepdims=True))
+
+        return validate
+
+    def _loss(self, run: Run, data: list[Any], labels: Any, rows: Any, moves: list[Any]) -> Any:
+        logits = run([gather(values, *own) for values, own in zip(data, moves, strict=True)])
+        truth, classes, smoothing = (
+            ops.take(labels, rows, axis=0),
+            logits.shape[-1],
+            self.place.training.label_smoothing,
+        )
+        target = ops.one_hot(truth, classes) * (1 - smoothing) + smoothing / classes
+        accuracy = ops.mean(ops.cast(ops.equal(ops.argmax(logits, axis=-1), truth), "float32"))
+        return -classes * ops.mean(target * ops.log_softmax(logits)), accuracy
+
+    def _scores(self, plan: Plan, split: str, probabilities: np.ndarray) -> Scores:
+        labels = self.data.labels(split, 0, len(probabilities))
+        scores = score(labels, probabilities)
+        outcome = Outcome(labels, probabilities, self.data.classes, plan.parameters, plan.macs)
+        for name in self.place.measures:
+            if name != "latency":
+                scores[name] = float(self.builder.catalogue[name].function(outcome))
+                if not isfinite(scores[name]):
+                    raise TrialFailed(f"the objective {name} is not finite")
+        return scores
+
+
+PRACTICE = Classification
