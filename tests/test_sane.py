@@ -188,7 +188,7 @@ def test_a_mistake_is_named_before_any_training(search, fake, settings, cause):
 
 @pytest.mark.parametrize("task", TASKS)
 def test_every_kind_evolves_from_its_minimal_network(search, task):
-    data = {"classification": shapes(side=32), "generation": shapes()[0], "frame-prediction": drifting(40, 20)}[task]
+    data = {"classification": shapes(side=32), "generation": shapes()[0], "frame-prediction": drifting(40, 20, 24)}[task]
     result = search(data=data, method="sane", task=task, trials=40)
     trials = journal(result.directory)
     assert len({one["parameters"] for one in trials if one["generation"] == 0}) == 1
@@ -197,12 +197,12 @@ def test_every_kind_evolves_from_its_minimal_network(search, task):
 
 
 def test_the_strategy_keeps_its_limits_and_trains_its_share(fake, tmp_path):
-    sane = {**PAPER, "species": 3, "clones": (2, 1, 4)}
+    sane = {**PAPER, "species": 3, "ceiling": 15, "clones": (2, 1, 4)}
     with gpnas.toolbox("sane", data=shapes(side=32), sane=sane, out=tmp_path / "run") as toolbox:
         strategy, calls, mutate = toolbox.strategy, [], toolbox.mutate
         toolbox.register("mutate", lambda one: calls.append(one) or mutate(one))
         algorithms.eaGenerateUpdate(toolbox, 4, verbose=False)
-        assert calls and len(strategy.population) == 50 and len(strategy.speciation.species) <= 3
+        assert calls and len(strategy.population) == 15 and len(strategy.speciation.species) <= 3
         for species in strategy.speciation.species:
             scored = [one.fitness.valid for one in species.members]
             assert scored == sorted(scored, reverse=True)

@@ -30,7 +30,7 @@ GENERATION = Task(
     "generation",
     ("frechet", "fid"),
     {"objectives": ["frechet", "parameters"], "data": {"max_side": 64, "max_validation": 1000}},
-    passes=2,
+    passes=3,
     learning=3.0,
     most_scored=1000,
 )
@@ -41,7 +41,7 @@ FRAME_PREDICTION = Task(
     bulk=16,
     learning=0.3,
 )
-TASKS = {task.name: task for task in (CLASSIFICATION, GENERATION, FRAME_PREDICTION)}
+TASKS: dict[str, Task] = {task.name: task for task in (CLASSIFICATION, GENERATION, FRAME_PREDICTION)}
 
 
 def loss_of(scores: Mapping[str, float]) -> float:

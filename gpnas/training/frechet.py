@@ -22,7 +22,7 @@ def distance(first: np.ndarray, second: np.ndarray) -> float:
     """Between the Gaussians fitted to two sets of rows. Singular values stand in for a matrix square root."""
     means = [rows.mean(axis=0, dtype=np.float64) for rows in (first, second)]
     a, b = (
-        np.linalg.qr((rows - mean) / np.sqrt(max(1, len(rows) - 1)), mode="r")
+        np.asarray(np.linalg.qr((rows - mean) / np.sqrt(max(1, len(rows) - 1)), mode="r"))
         for rows, mean in zip((first, second), means, strict=True)
     )
     shared = np.linalg.svd(a @ b.T, compute_uv=False).sum()

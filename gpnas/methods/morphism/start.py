@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import product
 
 from gpnas.errors import InvalidCandidate
 from gpnas.evaluation.evaluator import Evaluator
@@ -16,6 +15,11 @@ SIZES = ((96, 64), (64, 64), (64, 48), (64, 32), (48, 32), (32, 32), (32, 24), (
 TINY_SIZES = ((16, 4), (16, 2), (16, 1))
 ROOM_TO_GROW = 1.2  # the final training could afford a network this many times as costly
 DEEPER = (Edit("add_conv", (0, 1)), Edit("add_conv", (1, 1)))
+RESIDUAL = (Edit("add_conv", (2, 1)), Edit("add_skip", (2, 0, 1)))
+VARIANTS = (
+    (1, "flip", RESIDUAL), (1, "flip", ()), (1, "shift", ()), (1, "dihedral", ()), (0.5, "mirror", ()),
+    (0.25, "none", ()),
+)  # fmt: skip
 
 
 def recipe_of(settings: MorphismSettings) -> Recipe:
@@ -46,9 +50,7 @@ def first_network(settings: MorphismSettings, evaluator: Evaluator) -> History:
 
 def variants(first: History, settings: MorphismSettings) -> Iterator[History]:
     """A population starts from several depths, widths and augmentations, since a flip may change the class."""
-    half = replace(first, widths=tuple(max(1, width // 2) for width in first.widths))
-    quarter = replace(first, widths=tuple(max(1, width // 4) for width in first.widths))
-    deep = first.then(*DEEPER)
-    for history, augmentation in [*product([deep], ("flip", "shift", "dihedral")), (half.then(*DEEPER), "mirror")]:
-        yield replace(history, preparation=Preparation(augmentation=settings.augmentation or augmentation))
-    yield quarter.then(*DEEPER)
+    for scale, augmentation, more in VARIANTS:
+        widths = tuple(max(1, round(scale * width)) for width in first.widths)
+        preparation = Preparation(augmentation=settings.augmentation or augmentation)
+        yield replace(first, widths=widths, preparation=preparation).then(*DEEPER, *more)

@@ -17,7 +17,7 @@ classification:
     classifier: {cells: [linear], odds: 10}
 
 generation:
-  recipe: {optimizer: adam, learning_rate: 0.25, batch_size: 32}
+  recipe: {optimizer: muon, learning_rate: 1.0, batch_size: 32}
   cells:
     projection:
       new: transposed(64, 4, 1, 0, False) + batch_norm + relu
@@ -30,7 +30,7 @@ generation:
       growth: {filters: 16}
   organs:
     generator: {source: noise, cells: [convtrans], minimal: [projection], pinned: [first]}
-    discriminator: {cells: [conv]}
+    discriminator: {cells: [conv], minimal: [conv]}
 
 frame-prediction:
   recipe: {optimizer: muon, learning_rate: 0.7, batch_size: 8}

@@ -14,7 +14,7 @@ from gpnas.training.builder import Network
 from gpnas.training.features import Features, Store
 from gpnas.training.jobs import Scores, Workplace
 from gpnas.training.learner import Learner
-from gpnas.training.model import Model
+from gpnas.training.models import Model
 
 Map = Callable[..., Iterable[Any]]  # like the built-in, on a job's threads
 

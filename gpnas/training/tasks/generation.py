@@ -1,5 +1,6 @@
 """A DCGAN (Radford et al., 2016). A candidate's inputs are the noise and the image; its two ends follow suit."""
 
+from collections.abc import Callable
 from concurrent.futures import Executor
 from functools import cached_property
 from typing import Any
@@ -29,9 +30,10 @@ class Contest(Lesson):
 
     def __init__(self, network: Network, settings: TrainingSettings, rng: np.random.Generator) -> None:
         recipe, self.rng = network.plan.candidate.recipe, rng
+        losses: list[Callable[..., Any]] = [self._deceive, self._discern]
         self.generator, self.discriminator = (
             Learner(half, FlatOptimizer(half.trainable_variables, recipe, settings, beta_1=FIRST_MOMENT), loss, rng)
-            for half, loss in zip(halves(network), (self._deceive, self._discern), strict=True)
+            for half, loss in zip(halves(network), losses, strict=True)
         )
         augmenter = Augmenter(recipe.augmentation, [network.plan.image], rng)
         super().__init__([self.generator, self.discriminator], augmenter)
