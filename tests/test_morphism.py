@@ -197,7 +197,8 @@ def test_an_edit_over_the_cap_is_punished_and_never_trained(search, fake, monkey
         Controller, "reward", lambda *given, **named: rewards.append(given[2]) or learn(*given, **named)
     )
     morphism = {"selection": "paper", "widths": (8, 16, 32), "size_cap": 6500}
-    search(method="morphism", trials=20, morphism=morphism)
+    for seed in range(4):
+        search(str(seed), method="morphism", trials=6, seed=seed, morphism=morphism)
     assert -50 in rewards and max(job.plan.parameters for job in fake.jobs) <= 6500
 
 

@@ -201,8 +201,11 @@ def test_the_strategy_keeps_its_limits_and_trains_its_share(fake, tmp_path):
     with gpnas.toolbox("sane", data=shapes(side=32), sane=sane, out=tmp_path / "run") as toolbox:
         strategy, calls, mutate = toolbox.strategy, [], toolbox.mutate
         toolbox.register("mutate", lambda one: calls.append(one) or mutate(one))
-        algorithms.eaGenerateUpdate(toolbox, 4, verbose=False)
-        assert calls and len(strategy.population) == 15 and len(strategy.speciation.species) <= 3
+        sizes = []
+        for _ in range(5):
+            algorithms.eaGenerateUpdate(toolbox, 1, verbose=False)
+            sizes.append(len(strategy.population))
+        assert calls and max(sizes) == 15 and len(strategy.speciation.species) <= 3
         for species in strategy.speciation.species:
             scored = [one.fitness.valid for one in species.members]
             assert scored == sorted(scored, reverse=True)

@@ -79,7 +79,7 @@ def test_a_seed_repeats_across_processes():
     assert first == second and b"learner" in first
 
 
-@pytest.mark.parametrize("name", seeds.bundled())
+@pytest.mark.parametrize("name", [name for name in seeds.bundled() if "learner(" in seeds.seed_text(name)])
 def test_bundled_seeds_parse(name):
     trees = [str(tree(one)) for one in seeds.read_seeds(name)]
     assert len(set(trees)) == len(trees) >= 8

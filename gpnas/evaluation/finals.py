@@ -11,7 +11,7 @@ from gpnas.evaluation.selection import thin_out
 from gpnas.evaluation.trials import Order
 from gpnas.training.jobs import Effort
 
-FINAL_SHARE = 0.42  # of the budget, for the champion
+FINAL_SHARE = 0.55  # of the budget, for the champion
 MAX_LANES = 4  # cores that one training can keep busy
 LANE_EFFICIENCY = 0.88
 SMALL_FINALISTS = 2

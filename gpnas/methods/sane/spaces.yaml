@@ -13,7 +13,7 @@ classification:
       optional: [dropout(0.2)]
       growth: {units: 32}
   organs:
-    feature: {cells: [conv], odds: 90, closing: global_avg_pool}
+    feature: {cells: [conv], odds: 90, minimal: [conv], closing: global_max_pool}
     classifier: {cells: [linear], odds: 10}
 
 generation:
