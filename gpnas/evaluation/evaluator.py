@@ -108,7 +108,11 @@ class Evaluator:
         return [self.objectives.values(trial) if trial else self.objectives.worst for trial in trials]
 
     def select(self, individuals: Sequence[Genome], k: int) -> list[Genome]:
-        """NSGA-II. Up to half the places go to the promoted, compared on their own rung; failures come last."""
+        """NSGA-II. Up to half the places go to the promoted, compared on their own rung; failures come last.
+
+        Alone it spreads a small population along the front, and breeds mostly from tiny networks. So the most
+        promising of each rung get a quarter of the places first.
+        """
         ids = {id(individual): self.identify(individual) for individual in individuals}
         promoted = {trial.id: trial for trial in self.objectives.useful(self.scored(PROMOTED))}
         stand_ins = {}
@@ -120,7 +124,10 @@ class Evaluator:
         elders = survivors(list(stand_ins.values()), min(k // 2, len(stand_ins)), lambda one: ids[id(one)], [])
         screened = self.scored(SCREEN)
         tiers = [{trial.id for trial in tier} for tier in (self.objectives.useful(screened), screened)]
-        return survivors(individuals, k, lambda one: ids[id(one)], [{ids[id(one)] for one in elders}, *tiers])
+        present = {ids[id(one)] for one in individuals}
+        rungs = ([trial for trial in trials if trial.id in present] for trials in (promoted.values(), screened))
+        leaders = {trial.id for trials in rungs for trial in self.by_promise(trials)[: k // 4]}
+        return survivors(individuals, k, lambda one: ids[id(one)], [leaders, {ids[id(one)] for one in elders}, *tiers])
 
     def identify(self, individual: Genome) -> str:
         plan = self._try_plan(individual)

@@ -185,6 +185,7 @@ class Session(ExitStack):
         settings, seconds = self.settings, self.budget.seconds
         device = self._meet_workers(hardware)
         cores, speed = 1 if device.gpu else hardware.cores, device.speed if seconds else 1.0
+        planner.bfloat16 = device.bfloat16 and bool(seconds)
         self.progress.stage(f"{self.pool.size} {device.backend} workers on the {'GPU' if device.gpu else 'CPU'}")
         work = (
             self.decisions.work

@@ -13,6 +13,8 @@ PER_STEP = 2e-3
 TRAINING_PASSES = 3  # forward, and backward for inputs and for weights
 FROZEN_DISCOUNT = 0.7  # with nothing kept for a backward pass, a frozen layer's operations fuse
 TUNING_PENALTY = 1.5  # a backbone's many small layers are slower backwards than their size suggests
+BFLOAT16_SHARE = 0.6  # of the time that must go on multiply-adds, for bfloat16 to pay on a CPU
+BFLOAT16_SPEED_UP = 1.55
 SETUP, SETUP_PER_LAYER, SETUP_PER_STAGE, SETUP_PER_UNROLLED = 0.5, 0.08, 0.4, 0.1
 
 

@@ -46,6 +46,7 @@ class Plan:
     macs: int
     depth: int  # of the layers that learn, about how many weighted operations lie in a row
     cost: cost.Cost
+    suits_bfloat16: bool = False  # on a CPU it speeds up dense convolutions, and slows down all else
 
     @property
     def feeds(self) -> list[int]:
@@ -89,6 +90,7 @@ class Planner:
         """Every layer runs on each of an example's `frames`."""
         self.catalogue, self.image, self.classes = catalogue, image, classes
         self.task, self.frames, self.judging = task, frames, judging
+        self.bfloat16 = False  # whether the workers train in it where it suits
         self._probe_layer = lru_cache(None)(probe_layer)
         self._probe_step = lru_cache(None)(lambda op, params, shapes: probe_step(catalogue[op], params, shapes))
 
@@ -126,7 +128,10 @@ class Planner:
             cost.Cost(prepare, 0.0, self.task.passes * step, self.task.passes * setup, self.judging),
         )  # fmt: skip
         forward += cost.layer_seconds(head) + cost.PER_ACTIVATION * sum(prod(shapes[n]) for n in plan.feeds)
-        return replace(plan, cost=replace(plan.cost, forward=self.task.passes * self.frames * forward))
+        scratch = not any(self.catalogue[layer.op].pretrained for layer in candidate.layers)
+        suits = bool(self.classes) and scratch and cost.PER_MAC * plan.macs > cost.BFLOAT16_SHARE * forward
+        forward *= self.task.passes * self.frames / (cost.BFLOAT16_SPEED_UP if suits and self.bfloat16 else 1)
+        return replace(plan, cost=replace(plan.cost, forward=forward), suits_bfloat16=suits)
 
     def _plan_steps(self, candidate: Candidate) -> tuple[dict[Step, Shape], float]:
         image = (*fit_side(self.image, candidate.recipe.resolution), self.image[2])

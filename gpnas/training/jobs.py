@@ -114,6 +114,7 @@ class Device:
     speed: float  # relative to the cost model's reference core
     gpu: bool
     backend: str
+    bfloat16: bool = False  # a CPU that trains in it, where it suits
 
 
 class Interrupted(Exception):

@@ -32,13 +32,12 @@ from gpnas.training.trainer import Trainer
 from gpnas.training.transfer import inherit
 from gpnas.types import Footprint, Shape
 
-BFLOAT16_SHARE = 0.6  # of the modelled time that must go on multiply-adds
-
 
 class Workshop:
     def __init__(self, place: Workplace, stop: Event, precision: str) -> None:
         self.place, self.stop = place, stop
         self.policy = precision if backend.has_gpu() and place.training.precision == "auto" else "float32"
+        self.bfloat16 = place.training.precision == "auto" and not backend.has_gpu() and backend.has_bfloat16_cores()
         self.data = Dataset.open(place.data)
         self.catalogue = plugins.load(place.plugins)
         self.builder = Builder(self.catalogue, place.weights)
@@ -54,7 +53,7 @@ class Workshop:
         model = keras.Sequential([keras.Input(shape), *layers, keras.layers.GlobalMaxPooling2D()])
         forward, images = Forward(model, batch), np.ones((batch, *shape), np.uint8)
         modelled = batch * depth * cost.layer_seconds(Footprint(shape, macs=16 * 16 * 32 * 32 * 9))
-        return Device(modelled / _seconds(lambda: forward([images])), backend.has_gpu(), backend.NAME)
+        return Device(modelled / _seconds(lambda: forward([images])), backend.has_gpu(), backend.NAME, self.bfloat16)
 
     def probe(self, op: str, params: Params, shapes: tuple[Shape, ...]) -> Footprint:
         return self.builder.probe(op, params, shapes)
@@ -98,7 +97,7 @@ class Workshop:
             if monotonic() > timeout:
                 raise TrialFailed(f"timed out after {job.timeout:.0f} s")
 
-        keras.config.set_dtype_policy(self._policy_for(job.plan))
+        keras.config.set_dtype_policy("mixed_bfloat16" if self.bfloat16 and job.plan.suits_bfloat16 else self.policy)
         keras.utils.set_random_seed(job.seed)
         network, rng = self.practice.build(job.plan), np.random.default_rng(job.seed)
         features = Features(self.store, job.plan, checkpoint)
@@ -120,13 +119,6 @@ class Workshop:
         seconds = {phase: round(seconds, 3) for phase, seconds in phases}
         seconds["per_image"] = round(trainer.seconds_per_image, 6)
         return Trained(scores, trainer.images, samples, seconds, age)
-
-    def _policy_for(self, plan: Plan) -> str:
-        """On a CPU, bfloat16 speeds up dense convolutions and slows down all else, backbones most of all."""
-        dense = cost.PER_MAC * plan.macs > BFLOAT16_SHARE * plan.cost.forward
-        pretrained = any(self.catalogue[layer.op].pretrained for layer in plan.candidate.layers)
-        able = self.place.training.precision == "auto" and not backend.has_gpu() and backend.has_bfloat16_cores()
-        return "mixed_bfloat16" if able and dense and plan.classes and not pretrained else self.policy
 
     def _start(self, job: TrainJob, network: Network, features: Features, rng: np.random.Generator) -> float:
         """Set the first weights. Returns the share of the earlier training that they hold."""

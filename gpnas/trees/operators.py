@@ -19,6 +19,7 @@ Tree: TypeAlias = gp.PrimitiveTree
 Pair = tuple[Tree, Tree]
 Test = Callable[[Any], bool]
 TREE_HEIGHT = (3, 7)
+WIDEN_ODDS = 0.7
 
 
 def crossover(first: Tree, second: Tree, pset: Space) -> Pair:
@@ -139,6 +140,16 @@ def optimizer(tree: Tree, pset: Space) -> tuple[Tree]:
     return _change("optimizer", tree, pset)
 
 
+def rescale(tree: Tree, pset: Space) -> tuple[Tree]:
+    """Make every convolution a step wider, or less often thinner. It is not the paper's, which changes one at a time."""
+    step = 1 if random.random() < WIDEN_ODDS else -1
+    for at, node in enumerate(tree):
+        if _is_constant(node) and (gene := node.ret.gene).name == "filters" and gene.choices:
+            index = gene.choices.index(gene.clamp(node.value)) + step
+            tree[at] = constant(pset, node.ret, gene.choices[min(max(index, 0), len(gene.choices) - 1)])
+    return (tree,)
+
+
 def pretrained(tree: Tree, pset: Space) -> tuple[Tree]:
     """Replace a backbone by another, keeping as much of its cut, resolution and tuning as fits."""
     if place := _pick(tree, partial(is_backbone, pset)):
@@ -164,7 +175,7 @@ MATINGS = (
 )
 MUTATIONS = (
     insert, insert_modify, ephemeral, uniform, shrink, swap_layer, remove_layer, add_layer,
-    activation, optimizer, pretrained, add_step,
+    activation, optimizer, pretrained, add_step, rescale,
 )  # fmt: skip
 
 
