@@ -11,6 +11,7 @@ training:
   schedule: cosine
   layerwise: false
   label_smoothing: 0
+  balance: 0
   weight_decay: 1.0e-4
 
 morphism:

@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gpnas.api import load, resume, search, toolbox, train
+    from gpnas.api import EosaStrategy, load, resume, search, toolbox, train
     from gpnas.errors import UserError
     from gpnas.registry import mutation, objective, primitive
     from gpnas.types import Footprint, Image, Outcome, Pretrained, Range, Shape, State, Tensor, Vector, Weights
 
 __all__ = [
-    "Footprint", "Image", "Outcome", "Pretrained", "Range", "Shape", "State", "Tensor", "UserError", "Vector",
-    "Weights", "load", "mutation", "objective", "primitive", "resume", "search", "toolbox", "train",
+    "EosaStrategy", "Footprint", "Image", "Outcome", "Pretrained", "Range", "Shape", "State", "Tensor", "UserError",
+    "Vector", "Weights", "load", "mutation", "objective", "primitive", "resume", "search", "toolbox", "train",
 ]  # fmt: skip
 
 # In a checkout, primitives/, seeds/ and configs/ lie beside this package; in a wheel they are inside it.

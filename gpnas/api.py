@@ -12,20 +12,27 @@ from deap import base
 
 from gpnas import config as configs
 from gpnas import plugins
+from gpnas.data.sources import are_roots
 from gpnas.display import progress_display
 from gpnas.errors import UserError
 from gpnas.evaluation.budget import Decisions
 from gpnas.files import write_text
 from gpnas.methods import METHODS
+from gpnas.methods.eosa.strategy import EosaStrategy as EosaStrategy
 from gpnas.run.directory import Result, RunDirectory
 from gpnas.run.session import Session
 
 Config = str | Path | None
 
 
-def search(data: Any = None, *, config: Config = None, progress: bool = True, **settings: Any) -> Result:
-    """Search for models. `data` is a path, a data set's name, or an (images, labels) pair."""
-    with new_session(data, config, progress, settings, monotonic()) as session:
+def search(
+    data: Any = None, *, groups: Any = None, config: Config = None, progress: bool = True, **settings: Any
+) -> Result:
+    """Search for models. `data` is a path or several, a data set's name, or an (images, labels) pair.
+
+    With a pair, `groups` names each image's patient, and no patient is then on two sides of a split.
+    """
+    with new_session(_grouped(data, groups), config, progress, settings, monotonic()) as session:
         return session.search()
 
 
@@ -40,13 +47,14 @@ def resume(
     time: str | float | None = None,
     trials: int | None = None,
     data: Any = None,
+    groups: Any = None,
     trust: bool = False,
     progress: bool = True,
     started: float | None = None,
 ) -> Result:
     """Go on with a run. `time` or `trials` is a new total budget; `data` says where its data is now."""
     started, run = started or monotonic(), RunDirectory.existing(directory)
-    arrays, path = _arrays_or_path(data)
+    arrays, path = _arrays_or_path(_grouped(data, groups))
     budget = {key: value for key, value in (("time", time), ("trials", trials)) if value is not None}
     settings = configs.load(run.config, {**budget, **path})
     if run.decisions.exists() and Decisions.read(run.decisions).is_complete(settings.seconds, settings.trials):
@@ -64,10 +72,17 @@ def load(directory: str | Path, pick: str | None = None, trust: bool = False) ->
 
 @contextmanager
 def toolbox(
-    method: str = "gp", data: Any = None, *, config: Config = None, progress: bool = False, **settings: Any
+    method: str = "gp",
+    data: Any = None,
+    *,
+    groups: Any = None,
+    config: Config = None,
+    progress: bool = False,
+    **settings: Any,
 ) -> Iterator[base.Toolbox]:
     """A DEAP toolbox for a loop of your own. It seeds `random`; `toolbox.finish(people)` trains their front."""
-    with new_session(data, config, progress, {**settings, "method": method}, monotonic(), own_loop=True) as session:
+    data, settings = _grouped(data, groups), {**settings, "method": method}
+    with new_session(data, config, progress, settings, monotonic(), own_loop=True) as session:
         box = session.toolbox()
         box.register("finish", session.finish)
         yield box
@@ -76,7 +91,7 @@ def toolbox(
 def single_tree(expression: str) -> dict[str, Any]:
     """The settings under which a search trains this genome and no other."""
     name = next((name for name, method in METHODS.items() if expression.lstrip().startswith(f"{method.form}(")), "gp")
-    return {"method": name, f"{name}.seeds": [expression], "gp.initial": 1, "trials": 1}
+    return {"method": name, f"{name}.seeds": [expression], "gp.initial": 1, "eosa.initial": 1, "trials": 1}
 
 
 @contextmanager
@@ -105,10 +120,18 @@ def new_session(
         raise
 
 
+def _grouped(data: Any, groups: Any) -> Any:
+    if groups is None:
+        return data
+    if not isinstance(data, tuple | list) or len(data) != 2 or are_roots(data):
+        raise UserError("groups= goes with an (images, labels) pair; for a folder or a manifest, set data.group")
+    return (*data, groups)
+
+
 def _arrays_or_path(data: Any) -> tuple[Any, dict[str, Any]]:
-    if data is None or isinstance(data, str | Path | dict):
+    if data is None or isinstance(data, str | Path | dict) or are_roots(data):
         return None, {} if data is None else {"data": data}
-    if not isinstance(data, np.ndarray) and (not isinstance(data, tuple | list) or len(data) != 2):
+    if not isinstance(data, np.ndarray) and (not isinstance(data, tuple | list) or len(data) not in (2, 3)):
         raise UserError(
             f"data must be a path, a data set's name or an (images, labels) pair, not {type(data).__name__}"
         )

@@ -9,6 +9,8 @@ from time import monotonic
 
 from gpnas.errors import UserError
 
+DATA_HELP = "class folders, a manifest, IDX files, an .npz file, or a data set's name; repeat it to join several"
+
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("gpnas", description="Labelled images in, a Pareto front of trained models out.")
@@ -39,18 +41,18 @@ def build_parser() -> argparse.ArgumentParser:
     sample.add_argument("--out", metavar="FILE", help="an image file (default: samples.png in DIR)")
     sample.add_argument("--count", type=int, default=100, metavar="N")
     sample.add_argument("--seed", type=int, default=0, metavar="N")
-    evaluate.add_argument("data", metavar="DATA")
+    evaluate.add_argument("data", metavar="DATA", nargs="+")
     for one in (run, train, resume):
-        one.add_argument("--data", metavar="PATH", help="class folders, IDX files, an .npz file, or a data set's name")
+        one.add_argument("--data", metavar="PATH", action="append", help=DATA_HELP)
         one.add_argument("--time", metavar="T", help="budget for the whole command, such as 90s, 5m or 1h")
     for one in (run, resume):
         one.add_argument("--trials", type=int, metavar="N", help="candidates to search; alone, the run is repeatable")
-    run.add_argument("--method", help="gp (the default), random, morphism or sane")
+    run.add_argument("--method", help="gp (the default), random, morphism, sane or eosa")
     for one in (run, train):
         one.add_argument("--seed", type=int, metavar="N")
         one.add_argument("--workers", type=int, metavar="N")
         one.add_argument("--out", metavar="DIR", help="the run directory (default: a new one under runs/)")
-    for one in (run, train, primitives):
+    for one in (run, train, evaluate, primitives):
         one.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="any setting; VALUE is YAML")
     for one in (resume, predict, evaluate, sample):
         one.add_argument("--trust", action="store_true", help="run the plug-in code stored with someone else's run")

@@ -1,6 +1,5 @@
 """What each command does and prints. Each imports only what it needs."""
 
-import csv
 import json
 import shlex
 import sys
@@ -9,9 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from gpnas import tables
 from gpnas.errors import UserError
+from gpnas.files import write_rows
 from gpnas.run.directory import Result, RunDirectory
-from gpnas.spec.tasks import headline
 
 OPTIONS = ("data", "method", "time", "trials", "seed", "workers", "out")
 MAX_SAMPLES = 10_000
@@ -51,8 +51,7 @@ def predict(arguments: Namespace) -> None:
         raise UserError(f"{arguments.model} holds generators, which read no images: use `gpnas sample`")
     if (result.task == "frame-prediction") != bool(arguments.out):
         raise UserError("--out FOLDER is where a frame predictor writes its frames; a classifier takes none")
-    rows = (_predict_frames if arguments.out else _classify)(result, arguments)
-    csv.writer(sys.stdout, lineterminator="\n").writerows([_as_text(cell) for cell in row] for row in rows)
+    write_rows(sys.stdout, (_predict_frames if arguments.out else _classify)(result, arguments))
 
 
 def sample(arguments: Namespace) -> None:
@@ -69,9 +68,13 @@ def sample(arguments: Namespace) -> None:
 
 
 def evaluate(arguments: Namespace) -> None:
-    scores = Result.read(arguments.model).load(arguments.pick, arguments.trust).evaluate(arguments.data)
-    lines = (f"{name:18} {value:.{0 if name == 'images' else 4}f}" for name, value in scores.items())
-    print(json.dumps(scores) if arguments.json else "\n".join(lines))
+    from gpnas.config import load
+
+    reading = load(None, _overrides(arguments, ())).data.model_dump(exclude_unset=True)
+    model = Result.read(arguments.model).load(arguments.pick, arguments.trust)
+    model.reading = {**model.reading, **reading}
+    scores = model.evaluate(arguments.data[0] if len(arguments.data) == 1 else arguments.data)
+    print(json.dumps(scores) if arguments.json else "\n".join(tables.scores(scores)))
 
 
 def primitives(arguments: Namespace) -> None:
@@ -118,10 +121,10 @@ def _predict_frames(result: Result, arguments: Namespace) -> Iterator[list[Any]]
             yield [name, str(folder)]
 
 
-def _overrides(arguments: Namespace) -> dict[str, Any]:
+def _overrides(arguments: Namespace, options: tuple[str, ...] = OPTIONS) -> dict[str, Any]:
     from gpnas.config import parse_assignment
 
-    flags = {name: value for name in OPTIONS if (value := getattr(arguments, name, None)) is not None}
+    flags = {name: value for name in options if (value := getattr(arguments, name, None)) is not None}
     return {**dict(map(parse_assignment, arguments.set)), **flags}
 
 
@@ -139,17 +142,6 @@ def _search(arguments: Namespace, config: str | None, fixed: dict[str, Any]) -> 
     _print_result(result)
 
 
-def _as_text(cell: Any) -> Any:
-    """A spreadsheet would run a cell that starts like a formula; after an apostrophe it stays text."""
-    return (
-        f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@")) and not _is_number(cell) else cell
-    )
-
-
-def _is_number(text: str) -> bool:
-    return text[1:].replace(".", "", 1).isdecimal() and text[0] in "+-"
-
-
 def _print_state(run: RunDirectory) -> None:
     if run.result.exists():
         _print_result(Result.read(run.path))
@@ -163,19 +155,6 @@ def _resume_command(path: Path) -> str:
 
 
 def _print_result(result: Result) -> None:
-    print(
-        f"{result.directory}: {result.method}, {result.trials} trials ({result.failed} failed)"
-        f" in {result.generations} generations, {result.seconds:.0f} s\n"
-    )
-    width = 6 if result.task == "classification" else 14
-    print(f"  {'id':12}  {'origin':7}  {'parameters':>10}  {'MACs':>13}  {'validation':>14}  {'test':>{width}}")
-    for member in result.front:
-        print(
-            f"{'*' if member is result.best else ' '} {member.id}  {member.origin:7}  {member.parameters:>10,}"
-            f"  {member.macs:>13,}  {headline(member.validation):>14}  {headline(member.test):>{width}}"
-        )
-    print()
-    for member in result.front:
-        print(f"{member.id}: {member.expression}")
+    print("\n".join(tables.front(result)))
     if result.interrupted:
         print(f"\nInterrupted. These models can be used; to finish and test them: {_resume_command(result.directory)}")

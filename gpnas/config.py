@@ -78,7 +78,9 @@ def _read(config: str | Path) -> Tree:
 
 def _long_form(tree: Tree) -> Tree:
     """`data: photos` is short for `data: {path: photos}`."""
-    return {**tree, "data": {"path": tree["data"]}} if isinstance(tree.get("data"), str | Path) else tree
+    data = tree.get("data")
+    data = data[0] if isinstance(data, list | tuple) and len(data) == 1 else data
+    return {**tree, "data": {"path": data}} if isinstance(data, str | Path | list | tuple) else tree
 
 
 def _merged(base: Tree, changes: Tree) -> Tree:
@@ -103,6 +105,7 @@ def _anchored(tree: Tree, folder: Path) -> Tree:
         ("plugins",): lambda name: absolute(name) if name.endswith(".py") else name,
         ("gp", "seeds"): read_in,
         ("sane", "seeds"): read_in,
+        ("eosa", "seeds"): read_in,
         ("out",): str,
     }
 

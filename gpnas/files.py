@@ -1,11 +1,12 @@
-"""Versioned files, written so that a kill never leaves half of one."""
+"""Files that a kill never leaves half written: versioned JSON, and CSV that is safe to open."""
 
+import csv
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 from uuid import uuid4
 
 from gpnas.errors import UserError
@@ -30,6 +31,10 @@ def write_text(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8")
 
 
+def write_rows(file: TextIO, rows: Iterable[Iterable[Any]]) -> None:
+    csv.writer(file, lineterminator="\n").writerows(map(_as_text, row) for row in rows)
+
+
 def read_versioned(path: Path) -> dict[str, Any]:
     """Read one of our JSON files, refusing a format that is newer than this release."""
     try:
@@ -40,3 +45,10 @@ def read_versioned(path: Path) -> dict[str, Any]:
     if version != FORMAT:
         raise UserError(f"{path} has format {version}, and this gpnas reads format {FORMAT}: upgrade gpnas")
     return saved
+
+
+def _as_text(cell: Any) -> Any:
+    """A spreadsheet would run a cell that starts like a formula; after an apostrophe it stays text."""
+    if not isinstance(cell, str) or not cell.startswith(("=", "+", "-", "@")):
+        return cell
+    return cell if cell[0] in "+-" and cell[1:].replace(".", "", 1).isdecimal() else f"'{cell}"

@@ -1,4 +1,4 @@
-"""The modules that SANE's cells are made of. Neural trees do not use them."""
+"""The modules that SANE's cells and EOSA's blocks are made of. Neural trees do not use them."""
 
 from math import prod
 from typing import Annotated, Any, Literal

@@ -107,7 +107,9 @@ class FakePool:
             plan.cost.setup + effort.samples * plan.cost.per_sample(plan.candidate.recipe.batch_size) / effort.cores
         )
         time.sleep(self.pace * min(modelled, effort.seconds or modelled))
-        blocks = sum(layer.op in ("conv_block", "residual", "convolution") for layer in plan.candidate.layers)
+        blocks = sum(
+            layer.op in ("conv_block", "residual", "convolution", "penalised_conv") for layer in plan.candidate.layers
+        )
         assert not job.start_from or (self.place.checkpoints / f"{job.start_from}.npz").exists()
         merit = (blocks + math.log10(plan.parameters) + job.seed % 100 / 1000) * (effort.samples + job.age) ** 0.15
         scores = {"accuracy": 1 - 2 / merit, "balanced_accuracy": 1 - 2 / merit, "loss": 1 / merit}

@@ -10,8 +10,9 @@ from support import CLASSES, shapes, write_folders
 
 from gpnas.data import readers
 from gpnas.data.cache import ArrayCache
-from gpnas.data.dataset import DataSettings, prepare
+from gpnas.data.dataset import prepare
 from gpnas.data.images import decode, list_inputs, to_unit
+from gpnas.data.settings import DataSettings
 from gpnas.errors import UserError
 from gpnas.spec.tasks import CLASSIFICATION
 

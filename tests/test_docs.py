@@ -1,11 +1,14 @@
 """The generated pages are current, and the docs' trees and links hold."""
 
+import random
 import re
 import runpy
 
 import pytest
+from deap import algorithms, base, benchmarks, creator, tools
 from support import ROOT, journal
 
+import gpnas
 from gpnas.methods.gp import RATES
 from gpnas.registry import built_in
 from gpnas.trees.parser import parse
@@ -36,6 +39,18 @@ def test_the_examples_of_cells_and_organs_run(search, tmp_path):
     assert any(
         "light(" in one["expression"] for one in journal(search(config=tmp_path / "cells.yaml", trials=9).directory)
     )
+
+
+def test_the_examples_of_eosa_run(search):
+    text, loop = re.findall(r"```python\n(.*?)```", (DOCS / "eosa.md").read_text(), re.S)
+    assert "prelu" in search(method="eosa", eosa={"seeds": [text]}, trials=1).best.expression
+    creator.create("Least", base.Fitness, weights=(-1.0,))
+    creator.create("Individual", list, fitness=creator.Least)
+    toolbox, best = base.Toolbox(), tools.HallOfFame(1)
+    toolbox.register("evaluate", benchmarks.sphere)
+    random.seed(0)
+    exec(loop, {**globals(), "toolbox": toolbox, "best": best, "algorithms": algorithms, "gpnas": gpnas})
+    assert best[0].fitness.values[0] < 0.1
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda page: page.name)

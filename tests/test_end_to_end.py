@@ -115,7 +115,9 @@ def test_train_scores_the_saved_weights_on_the_users_own_test_split(tmp_path):
     assert done.returncode == 0, done.stderr
     (run,) = (tmp_path / "runs").iterdir()
     (member,) = json.loads((run / "result.json").read_text())["front"]
-    assert gpnas.load(run).evaluate(tmp_path / "data") == pytest.approx(member["test"], abs=1e-4)
+    scores = gpnas.load(run).evaluate(tmp_path / "data")
+    assert scores["confusion_matrix"] == member["test"]["confusion_matrix"] and scores.keys() == member["test"].keys()
+    assert scores["loss"] == pytest.approx(member["test"]["loss"], abs=1e-4)
     assert member["validation"]["latency"] > 0
 
 
@@ -137,6 +139,25 @@ def test_a_task_that_only_preprocessing_can_solve(tmp_path, method):
     assert "standardise_image" in found.expression and found.test["accuracy"] > 0.85
     plain = [one for one in journal(tmp_path / "run") if "standardise_image" not in one["expression"]]
     assert len(plain) > 3 and max(one["validation"]["accuracy"] for one in plain) < 0.6
+
+
+def test_patients_and_a_rare_class_from_file_names_to_evaluate(tmp_path):
+    """One image in twenty is of the rare class, and only a little brighter, so ignoring it would score best."""
+    rng, rare = np.random.default_rng(0), np.arange(2000) % 20 == 0
+    images = (rng.normal(100 + 15 * rare, 10)[:, None, None] + rng.normal(0, 2, (2000, 8, 8))).astype(np.uint8)
+    for number, image in enumerate(images):
+        (folder := tmp_path / "data" / ("cancer" if rare[number] else "normal")).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(folder / f"case{number // 40}_{number}.png")
+    flags = ["--data", "data", "--out", "run", "--set", r"data.group=^case(\d+)_", *QUICK_FLAGS]
+    done = command("train", "learner(image, batch_norm(global_avg_pool(data)))", *flags, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    result = json.loads((tmp_path / "run/result.json").read_text())
+    assert result["objectives"][0] == "balanced_error" and result["best"]["test"]["patients"] in (7, 8)
+    scores = json.loads(command("evaluate", "run", "data", "--json", cwd=tmp_path).stdout)
+    assert (scores["positive"], scores["patients"]) == ("cancer", 50)
+    assert min(scores["sensitivity"], scores["specificity"]) > 0.62 and scores["auc"] > 0.8
+    text = command("evaluate", "run", "data", "--set", "data.group=^other", cwd=tmp_path)
+    assert "as cancer" in text.stdout and "patients" not in text.stdout and "without patients" in text.stderr
 
 
 def test_the_controller_resumes_after_a_kill(folders, tmp_path):
@@ -193,6 +214,7 @@ def test_every_bundled_config_runs_on_stand_in_data(name, tmp_path, request):
         changes += ["backbones=[mobilenet_v3]"] * quick
     changes += ["objectives=[frechet, parameters]"] * (quick and "fid" in settings.objectives)
     changes += ["data.max_side=16", "data.frames=3"] * (settings.task == "frame-prediction")
+    changes += ["limits.parameters=100000", "training.final_epochs=6"] * (settings.method == "eosa")
     flags = ["--data", "data", "--trials", 2, "--out", "run", *(part for one in changes for part in ("--set", one))]
     done = command("run", name, *flags, cwd=tmp_path)
     assert done.returncode == 0, done.stderr

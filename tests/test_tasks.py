@@ -16,9 +16,10 @@ from test_sane import Lab
 from test_training import Bench
 
 import gpnas
-from gpnas.data import sequences
-from gpnas.data.dataset import DataSettings, prepare, read
+from gpnas.data import readers, sequences
+from gpnas.data.dataset import prepare, read
 from gpnas.data.pretrained import locate
+from gpnas.data.settings import DataSettings
 from gpnas.methods.sane.phenotype import grow
 from gpnas.registry import built_in
 from gpnas.spec.morphisms import labelled_origins
@@ -132,7 +133,7 @@ def prepared(source, folder, **settings):
 
 
 def test_sequences_are_the_same_from_either_layout_and_from_folders(tmp_path):
-    clips = sequences.moving_digits(gpnas.data.readers.read("digits"), 6, 32, {}, 0)["train"].images[:144]
+    clips = sequences.moving_digits(readers.read("digits"), 6, 32, {}, 0)["train"].images[:144]
     clips = clips.reshape(12, 12, 32, 32)
     np.save(tmp_path / "time-first.npy", clips.swapaxes(0, 1))
     for number, clip in enumerate(clips):

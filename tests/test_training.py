@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from support import TINY, shapes
 
-from gpnas.data.dataset import DataSettings, prepare, read
+from gpnas.data.dataset import prepare, read
+from gpnas.data.settings import DataSettings
 from gpnas.errors import InvalidCandidate
 from gpnas.registry import built_in
 from gpnas.spec.plan import Planner
@@ -95,6 +96,16 @@ def test_inferred_shapes_and_parameters_equal_the_real_ones(tmp_path):
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_every_optimizer_learns(bench, optimizer):
     assert bench.train(TINY.replace("muon", optimizer), 3000).validation["accuracy"] > 0.85
+
+
+def test_a_sigmoid_output_is_scaled_to_sum_to_one_and_a_penalty_shrinks_it(bench):
+    plain, sizes = bench.plan(TINY).candidate, []
+    for l1 in (0.0, 0.05):
+        plan = bench.planner.plan(replace(plain, recipe=replace(plain.recipe, output="sigmoid", l1=l1)))
+        assert bench.train(plan).validation["accuracy"] > 0.6
+        with np.load(bench.folder / "weights/last.npz") as archive:
+            sizes.append(np.abs(list(archive.values())[-2]).sum())
+    assert sizes[1] < 0.7 * sizes[0] and np.allclose(bench.ship(plan)[1].predict_proba(shapes(4)[0]).sum(axis=1), 1)
 
 
 def test_a_training_repeats_exactly_and_can_go_on_from_its_weights(bench):

@@ -10,35 +10,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import Field
 
-from gpnas.data import readers, sequences
+from gpnas.data import sequences, sources
+from gpnas.data.audit import Audit
 from gpnas.data.images import ImageFormat, are_files, read_blocks
-from gpnas.data.readers import Splits
+from gpnas.data.labelled import SPLITS, Splits
 from gpnas.data.sequences import MAX_MOVING
-from gpnas.data.splits import hold_out, interleave
+from gpnas.data.settings import READING, DataSettings
+from gpnas.data.splits import first_alike, hold_out, interleave, kinship
 from gpnas.errors import UserError
 from gpnas.files import write_text
-from gpnas.spec.section import Section
 from gpnas.spec.tasks import FRAME_PREDICTION, Task
-
-SPLITS = ("train", "validation", "test")
-
-
-class DataSettings(Section):
-    path: str | None = Field(default=None, description="Class folders, IDX files, an .npz file, or a data set's name.")
-    validation: float = Field(
-        default=0.15, gt=0, lt=0.5, description="Share held out for validation, if the data has none."
-    )
-    max_validation: int = Field(
-        default=2000, ge=1, description="Caps that share, in images: each finalist scores them all."
-    )
-    test: float = Field(default=0.15, gt=0, lt=0.5, description="Share held out for the test, if the data has none.")
-    max_side: int = Field(default=224, ge=8, description="Caps the longer side of the working size, in pixels.")
-    frames: int = Field(
-        default=10, ge=1, le=100, description="A frame predictor reads this many, and predicts as many."
-    )
-    moving_digits: bool = Field(default=False, description="Make its sequences by setting the data's images in motion.")
 
 
 @dataclass(frozen=True)
@@ -50,13 +32,14 @@ class Dataset:
     format: ImageFormat
     sizes: dict[str, int]
     fingerprint: str
-    frames: int = 1  # for frame prediction, an example is a sequence of twice this many images
+    frames: int  # for frame prediction, an example is a sequence of twice this many images
+    reading: dict[str, Any]  # the settings in READING
+    warnings: list[str]
 
     @classmethod
     def open(cls, folder: Path) -> "Dataset":
         saved = json.loads((folder / "dataset.json").read_text(encoding="utf-8"))
-        image_format = ImageFormat.from_json(saved["format"])
-        return cls(folder, tuple(saved["classes"]), image_format, saved["sizes"], saved["fingerprint"], saved["frames"])
+        return cls(folder, tuple(saved.pop("classes")), ImageFormat.from_json(saved.pop("format")), **saved)
 
     def images(self, split: str, start: int, stop: int) -> np.ndarray:
         return np.asarray(self._pixels[self._index[split][start:stop]])
@@ -64,6 +47,10 @@ class Dataset:
     def labels(self, split: str, start: int = 0, stop: int | None = None) -> np.ndarray:
         rows = self._index[split][start:stop]
         return self._index["labels"][rows if rows.ndim == 1 else rows[:, 0]]
+
+    def patients(self, split: str) -> np.ndarray | None:
+        """A number for each image, if any patient is known."""
+        return self._index["patients"][self._index[split]] if "patients" in self._index else None
 
     @cached_property
     def _pixels(self) -> np.ndarray:
@@ -88,11 +75,13 @@ class Facts(NamedTuple):
 
 def read(source: Any, task: Task, settings: DataSettings, seed: int) -> Splits:
     if task is not FRAME_PREDICTION:
-        return readers.read(source, task.labelled)
+        sources.check_breakhis(splits := sources.read(source, settings, task.labelled), settings)
+        return splits
     if not settings.moving_digits or str(source).lower().endswith(".npy"):
         return sequences.read(source)
     shares = {"test": settings.test, "validation": min(settings.validation, settings.max_validation / MAX_MOVING)}
-    return sequences.moving_digits(readers.read(source, False), settings.frames, settings.max_side, shares, seed)
+    digits = sources.read(source, settings, False)
+    return sequences.moving_digits(digits, settings.frames, settings.max_side, shares, seed)
 
 
 def prepare(splits: Splits, task: Task, settings: DataSettings, seed: int, folder: Path) -> Dataset:
@@ -111,17 +100,29 @@ def prepare(splits: Splits, task: Task, settings: DataSettings, seed: int, folde
                 blocks.append((block.shape, block.dtype, are_files(part.images)))
                 facts.append(_facts(block))
                 hashes += [hashlib.sha256(image.data).digest() for image in block]
-        rows = _divide(examples, labels, _kinship(splits, hashes), settings, np.random.default_rng(seed))
+        audit = Audit(splits, classes, labels, first_alike(hashes))
+        kin = first_alike(_sequence_hashes(splits, hashes)) if frames else kinship(audit.copies, audit.patients)
+        rows = _divide(examples, labels, kin, settings, np.random.default_rng(seed))
+        if task.labelled:
+            audit.refuse_shared_patients()
+            audit.refuse_unscorable(rows, kin)
+            audit.write(rows, folder / "splits.csv")
+        elif empty := [split for split, own in rows.items() if not len(own)]:
+            raise UserError(f"too few distinct {'sequences' if frames else 'images'} to cut a {empty[0]} split")
         image_format = _fit_format(Facts(*np.concatenate(facts)[rows["train"].ravel()].T), settings.max_side)
         spool.seek(0)
         _write_pixels(spool, blocks, image_format, len(labels), folder / "images.npy")
-    np.savez(folder / "index.npz", labels=labels, **rows)  # type: ignore[arg-type]
+    index = {"labels": labels, **({"patients": audit.patients} if (audit.groups != "").any() else {})}
+    np.savez(folder / "index.npz", **index, **rows)  # type: ignore[arg-type]
+    content = [*hashes, *(array.tobytes() for array in index.values()), repr(classes).encode()]
     summary = {
         "classes": classes,
         "format": asdict(image_format),
         "sizes": {split: len(own) for split, own in rows.items()},
-        "fingerprint": hashlib.sha256(b"".join([*hashes, labels.tobytes(), repr(classes).encode()])).hexdigest(),
+        "fingerprint": hashlib.sha256(b"".join(content)).hexdigest(),
         "frames": frames or 1,
+        "reading": settings.model_dump(include=READING),
+        "warnings": list(audit.warnings(rows)) if task.labelled else [],
     }
     write_text(folder / "dataset.json", json.dumps(summary))
     return Dataset.open(folder)
@@ -136,13 +137,13 @@ def _examples(splits: Splits, frames: int) -> dict[str, np.ndarray]:
     return examples
 
 
-def _kinship(splits: Splits, hashes: list[bytes]) -> list[bytes]:
-    """A key for each image, which it shares with those that must stay on its side: copies, or its whole sequence."""
+def _sequence_hashes(splits: Splits, hashes: list[bytes]) -> list[bytes]:
+    """For each frame, that of its whole sequence."""
     keys = list(hashes)
     for part, start in zip(
         splits.values(), accumulate((len(one.labels) for one in splits.values()), initial=0), strict=False
     ):
-        for rows in sequences.spans(part, 1).values() if part.groups is not None else ():
+        for rows in sequences.spans(part, 1).values():
             own = slice(start + rows.start, start + rows.stop)
             keys[own] = [hashlib.sha256(b"".join(hashes[own])).digest()] * len(rows)
     return keys
@@ -172,7 +173,7 @@ def _facts(block: np.ndarray) -> np.ndarray:
 def _divide(
     examples: dict[str, np.ndarray],
     labels: np.ndarray,
-    kinship: list[bytes],
+    kin: np.ndarray,
     settings: DataSettings,
     rng: np.random.Generator,
 ) -> dict[str, np.ndarray]:
@@ -180,12 +181,10 @@ def _divide(
     rows = {split: own.reshape(len(own), -1)[:, 0] for split, own in examples.items()}
     total = len(rows["train"])
     counts = {"test": settings.test * total, "validation": min(settings.validation * total, settings.max_validation)}
-    for split, count in counts.items():
-        if split not in rows:
-            rows["train"], rows[split] = hold_out(rows["train"], labels, kinship, round(count), rng)
-            if not len(rows[split]):
-                unit = "sequences" if examples["train"].ndim == 2 else "images for each class"
-                raise UserError(f"too few distinct examples to cut a {split} split: give three or more {unit}")
+    missing = [split for split in counts if split not in rows]
+    for done, split in enumerate(missing):
+        keep = len(missing) - done  # one for train, and one for each cut to come
+        rows["train"], rows[split] = hold_out(rows["train"], labels, kin, round(counts[split]), keep, rng)
     window = examples["train"][0] - examples["train"].flat[0]
     return {split: np.add.outer(interleave(rows[split], labels, rng), window) for split in SPLITS}
 

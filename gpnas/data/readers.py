@@ -7,20 +7,15 @@ import sys
 import tempfile
 import zipfile
 import zlib
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gpnas.data.images import Images, find_images, is_hidden, list_inputs
+from gpnas.data.images import find_images, is_hidden, list_inputs
+from gpnas.data.labelled import SPLIT_NAMES, Labelled, Splits, paired, unlabelled
 from gpnas.errors import UserError
 
-SPLIT_NAMES = {
-    "train": "train", "training": "train",
-    "val": "validation", "valid": "validation", "validation": "validation",
-    "test": "test", "testing": "test", "t10k": "test",
-}  # fmt: skip
 KERAS_DATASETS = ("cifar10", "cifar100", "fashion_mnist", "mnist")
 NAMED_DATASETS = ("digits", *KERAS_DATASETS)
 IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
@@ -33,21 +28,11 @@ numpy.savez(sys.argv[2], x_train=x, y_train=y, x_test=x_test, y_test=y_test)
 """
 
 
-@dataclass(frozen=True)
-class Labelled:
-    images: Images
-    labels: np.ndarray  # integers or text
-    groups: np.ndarray | None = None  # a name for each image; those of one name stay on one side of a cut
-
-
-Splits = dict[str, Labelled]  # data that comes undivided is all under "train"
-
-
 def read(source: Any, labelled: bool = True) -> Splits:
-    """`source` is a path, a name in NAMED_DATASETS, or an (images, labels) pair. Unlabelled, it may be an array."""
+    """`source` is a path, a name in NAMED_DATASETS, or (images, labels[, groups]). Unlabelled, it may be an array."""
     if not labelled and isinstance(source, np.ndarray):
         return {"train": unlabelled(source)}
-    if isinstance(source, tuple | list) and len(source) == 2:
+    if isinstance(source, tuple | list) and len(source) in (2, 3):
         return {"train": paired(*source)}
     if not isinstance(source, str | Path):
         raise UserError(f"data must be a path, a data set's name or an (images, labels) pair, not {type(source)}")
@@ -62,36 +47,8 @@ def read(source: Any, labelled: bool = True) -> Splits:
     if path.is_file() and path.suffix.lower() == ".npz":
         return _read_npz(path, labelled)
     if path.is_file():
-        raise UserError(
-            f"{path} is not a data set: give a folder of class folders or of IDX or .mat files, or an .npz file"
-        )
+        raise UserError(f"{path} is not a data set: give class folders, IDX or .mat files, an .npz file or a manifest")
     raise UserError(f"no data at {path}: give a folder, an .npz file, or one of {', '.join(NAMED_DATASETS)}")
-
-
-def paired(images: Any, labels: Any) -> Labelled:
-    labels = np.asarray(labels)
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
-    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
-        labels = labels.argmax(axis=1)
-    if labels.ndim != 1 or len(labels) != len(images) or not len(labels):
-        raise UserError(f"each image needs one label: got {len(images)} images and labels of shape {labels.shape}")
-    if labels.dtype.kind == "f":
-        if not (labels == np.round(labels)).all():
-            raise UserError("labels must be whole numbers or text, but some are fractions or NaN")
-        labels = labels.astype(np.int64)
-    return Labelled(as_images(images), labels if labels.dtype.kind in "biu" else labels.astype(str))
-
-
-def unlabelled(images: Any, groups: np.ndarray | None = None) -> Labelled:
-    return Labelled(as_images(images), np.zeros(len(images), int), groups)
-
-
-def as_images(images: Any) -> Images:
-    if isinstance(images, list | tuple):
-        return images
-    array = np.asarray(images)
-    return list(array) if array.dtype.kind in "OU" else array
 
 
 def _subfolders(folder: Path) -> list[Path]:
@@ -116,20 +73,22 @@ def _read_images(root: Path) -> Labelled:
 def _read_classes(root: Path) -> Labelled:
     files = {folder.name: find_images(folder) for folder in _subfolders(root)}
     if not any(files.values()):
-        raise UserError(f"no labelled images in {root}: put each class's images in a folder named after it")
+        raise UserError(
+            f"no labelled images in {root}: put each class's images in a folder named after it, or give a manifest"
+        )
     labels = [name for name, paths in files.items() for _ in paths]
     return Labelled([path for paths in files.values() for path in paths], np.array(labels))
 
 
 def _read_npz(path: Path, labelled: bool = True) -> Splits:
-    """Arrays are named x and y, or images and labels, each with an optional split: x_train, test_labels."""
+    """Arrays are named x and y, or images and labels, and groups, each with an optional split: x_train, test_labels."""
     found: dict[str, dict[str, np.ndarray]] = {}
     try:
         with np.load(path, allow_pickle=False) as archive:
             names = list(archive)
             for name in names:
                 words = name.lower().split("_")
-                role = {"x": "images", "y": "labels", "images": "images", "labels": "labels"}
+                role = {"x": "images", "y": "labels", "images": "images", "labels": "labels", "groups": "groups"}
                 roles, splits = (
                     [role[w] for w in words if w in role],
                     [SPLIT_NAMES.get(w) for w in words if w not in role],
@@ -140,9 +99,9 @@ def _read_npz(path: Path, labelled: bool = True) -> Splits:
         raise UserError(f"cannot read {path}: {error}") from error
     if found and not labelled and all("images" in pair for pair in found.values()):
         return {
-            split: paired(**pair) if len(pair) == 2 else unlabelled(pair["images"]) for split, pair in found.items()
+            split: paired(**pair) if "labels" in pair else unlabelled(pair["images"]) for split, pair in found.items()
         }
-    if not found or any(len(pair) != 2 for pair in found.values()):
+    if not found or any(not {"images", "labels"} <= pair.keys() for pair in found.values()):
         raise UserError(f"{path} must hold x and y, or x_train, y_train, x_test, ...; it holds {', '.join(names)}")
     return {split: paired(**pair) for split, pair in found.items()}
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpnas.data import readers
 from gpnas.data.images import find_images, read_blocks, resize
-from gpnas.data.readers import Labelled, Splits
+from gpnas.data.labelled import Labelled, Splits, unlabelled
 from gpnas.errors import UserError
 
 MAX_MOVING = 10_000  # sequences in all, as in MovingMNIST
@@ -101,7 +101,7 @@ def _from_array(array: np.ndarray) -> Labelled:
 def _stacked(clips: np.ndarray) -> Labelled:
     count, length = clips.shape[:2]
     names = np.repeat([f"{number:0{len(str(count))}}" for number in range(count)], length)
-    return readers.unlabelled(clips.reshape(-1, *clips.shape[2:]), names)
+    return unlabelled(clips.reshape(-1, *clips.shape[2:]), names)
 
 
 def _from_folders(root: Path) -> Labelled:
@@ -113,6 +113,6 @@ def _from_folders(root: Path) -> Labelled:
 
     if not (paths := sorted(find_images(root), key=place)):
         raise UserError(f"no images in {root}: put each sequence's frames in a folder of its own")
-    return readers.unlabelled(
+    return unlabelled(
         paths, np.array([os.path.relpath(Path(path).parent, Path(os.path.abspath(root)).parent) for path in paths])
     )

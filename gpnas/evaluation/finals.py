@@ -1,6 +1,6 @@
 """The last stage: a play-off between the finalists, then the rest of the time for the most promising."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import ceil, inf
 
@@ -36,6 +36,7 @@ class Finals:
         )
         self.work = timed_work(self.budget.seconds, cores, self.speed) if self.budget.seconds else self.schedule.work
         self.among: set[str] | None = None  # a user's own loop names its last population
+        self.rank: Callable[[Sequence[Trial]], list[Trial]] = self.objectives.rank  # for `training.completed`
 
     def cutoff(self) -> float:
         """When the search must end, in seconds into the run, to leave the present finalists the time they need."""
@@ -84,7 +85,7 @@ class Finals:
 
     def train(self) -> None:
         if self.schedule.epochs:
-            ranked = self.objectives.rank(self._scored(SCREEN))
+            ranked = self.rank(self._scored(SCREEN))
             self.evaluator.complete([trial.id for trial in ranked[: self.schedule.completed]])
             return
         finalists = self.finalists()

@@ -15,6 +15,7 @@ ERRORS = {"error": "accuracy", "balanced_error": "balanced_accuracy"}
 COSTS = ("parameters", "macs", "latency")
 UNASKED = (*ERRORS, "loss", "bce", "parameters", "macs")  # known of every trial of their task
 USEFUL, USEFUL_LOSS = 0.5, 3.0  # of the way from guessing to the best accuracy; times the least loss
+SKEW = 0.25  # if naming the commonest class scores this far above chance, plain error rewards ignoring the rest
 WORST = 1e12  # finite, because NSGA-II's crowding distance breaks on infinity and NaN
 
 
@@ -24,6 +25,11 @@ class Limits(Section):
     latency: float | None = Field(
         default=None, gt=0, description="Most milliseconds for one image, as measured in a worker."
     )
+
+
+def default_objectives(labels: np.ndarray) -> list[str]:
+    counts = np.bincount(labels)
+    return ["balanced_error" if counts.max() / len(labels) - 1 / len(counts) > SKEW else "error", "parameters"]
 
 
 class Fitness(base.Fitness):

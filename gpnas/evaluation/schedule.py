@@ -64,7 +64,9 @@ class Schedule:
 
     def effort(self, plan: Plan, rung: int, stretch: float = 1.0) -> Effort:
         train, validation = self.sizes["train"], self.scored("validation")
+        seen = plan.candidate.recipe.data_share if rung < PLAYOFF else 1.0
         if self.epochs:
+            train = ceil(seen * train)
             return Effort(train * plan.views, train * max(1, int(self.epochs * stretch + 0.5)), validation)
         share, min_samples, max_epochs, scored = RUNGS[rung]
         share /= self._growth
@@ -73,7 +75,7 @@ class Schedule:
         samples = stretch * min(affordable, max(samples, CHEAP_SHARE * affordable))
         images = self._images(plan, samples, PREPARE_SHARE * work)
         scored = min(validation, ceil(scored * self._growth / self.task.bulk)) if scored else validation
-        return Effort(images, ceil(min(samples, stretch * max_epochs * min(images, train))), scored)
+        return Effort(ceil(seen * images), ceil(min(samples, stretch * max_epochs * min(images, train))), scored)
 
     def final_effort(self, plan: Plan, work: float, cached: int = 0) -> Effort:
         """As much as `work` buys, short of what would only overfit. `cached` images are prepared already."""
@@ -90,7 +92,7 @@ class Schedule:
         if not self.epochs:
             return self.final_effort(plan, self.work, cached)
         more = (self.final_epochs or 0) - self.epochs
-        return replace(self.effort(plan, SCREEN), samples=more * self.sizes["train"]) if more > 0 else None
+        return replace(self.effort(plan, PLAYOFF), samples=more * self.sizes["train"]) if more > 0 else None
 
     def modelled(self, plan: Plan, effort: Effort, cached: int = 0) -> float:
         """The work in a job, apart from building its model."""
@@ -108,6 +110,10 @@ class Schedule:
         screening = self.modelled(plan, least) / (2.5 * RUNGS[SCREEN].share * self.work / self._growth + 2)
         scoring = (self.scored("validation") + self.scored("test")) * plan.cost.per_prediction / (0.2 * self.work + 2)
         return max(screening, min(scoring, plan.cost.per_prediction / 1e-4))
+
+    def strain(self, plan: Plan) -> float:
+        """Above 1, the final cannot give it the usual training."""
+        return self.usual_samples * plan.cost.per_sample(plan.candidate.recipe.batch_size) / self.work
 
     def headroom(self, plan: Plan, images: int, samples: int) -> float:
         """The share of its error that a candidate trained this far may be expected to keep after the final."""

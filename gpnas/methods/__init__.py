@@ -1,12 +1,14 @@
 """The search methods. Each is a group of settings, a toolbox and a loop; none imports another."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from deap import base
 
 from gpnas.evaluation.evaluator import Evaluator
-from gpnas.methods import gp, morphism, sane
+from gpnas.evaluation.journal import Trial
+from gpnas.evaluation.objectives import Objectives
+from gpnas.methods import eosa, gp, morphism, sane
 from gpnas.registry import Catalogue
 from gpnas.spec.tasks import TASKS
 
@@ -19,6 +21,7 @@ class Method(NamedTuple):
     form: str  # the name that its genomes' text starts with
     tasks: tuple[str, ...] = ("classification",)
     pretrained: bool = False  # whether it can use backbones
+    rank: Callable[[Any, Objectives, Sequence[Trial]], list[Trial]] | None = None  # for `training.completed`
 
 
 METHODS = {
@@ -26,4 +29,5 @@ METHODS = {
     "random": Method("gp", gp.check, gp.make_toolbox, gp.sample, "learner", pretrained=True),
     "morphism": Method("morphism", morphism.check, morphism.make_toolbox, morphism.evolve, "morph"),
     "sane": Method("sane", sane.check, sane.make_toolbox, sane.evolve, "body", tuple(TASKS)),
+    "eosa": Method("eosa", eosa.check, eosa.make_toolbox, eosa.evolve, "bscb", rank=eosa.rank),
 }

@@ -26,7 +26,7 @@ def choose(catalogue: Catalogue, settings: Settings) -> Catalogue:
     task = TASKS[settings.task]
     own = [name for name, entry in catalogue.items() if entry.kind == "objective" and task.labelled]
     objectives = [*task.errors, *COSTS, *own]
-    for name in settings.objectives:
+    for name in settings.objectives or ():
         if name not in objectives:
             raise UserError(f"objectives: {name!r} is not one of {', '.join(objectives)}")
     dropped = _matching(catalogue.values(), settings.exclude, "exclude")
@@ -38,7 +38,7 @@ def choose(catalogue: Catalogue, settings: Settings) -> Catalogue:
             dropped |= {entry.name for entry in group} - _matching(group, names, key)
     if not METHODS[settings.method].pretrained:  # nothing need be downloaded
         dropped |= {name for name, entry in catalogue.items() if entry.pretrained}
-    dropped -= {FID_BACKBONE} if "fid" in settings.objectives else set()
+    dropped -= {FID_BACKBONE} if "fid" in (settings.objectives or ()) else set()
     return {name: entry for name, entry in catalogue.items() if name not in dropped}
 
 

@@ -18,6 +18,7 @@ class RunDirectory:
         self.config, self.journal, self.decisions = root / "config.yaml", root / "trials.jsonl", root / "state.json"
         self.result, self.models, self.plugins = root / "result.json", root / "models", root / "plugins"
         self.checkpoints, self.cache, self.lock = root / "checkpoints", root / "cache", root / ".lock"
+        self.splits = root / "splits.csv"
 
     @classmethod
     def create(cls, path: str | None) -> "RunDirectory":
@@ -55,8 +56,8 @@ class Member:
     origin: str
     parameters: int
     macs: int
-    validation: dict[str, float]
-    test: dict[str, float]  # empty if the run was interrupted
+    validation: dict[str, Any]
+    test: dict[str, Any]  # empty if the run was interrupted
     path: str  # within the run directory
 
 
@@ -73,6 +74,7 @@ class Result:
     interrupted: bool
     objectives: list[str]
     front: list[Member] = field(repr=False)
+    warnings: list[str] = field(repr=False)  # about the data, and classes that the best model ignores
 
     @property
     def best(self) -> Member:

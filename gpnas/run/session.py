@@ -5,6 +5,7 @@ import random
 import shutil
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any
 
 from deap import base
@@ -18,7 +19,7 @@ from gpnas.evaluation.evaluator import Evaluator
 from gpnas.evaluation.finals import Finals, timed_work
 from gpnas.evaluation.hardware import Hardware
 from gpnas.evaluation.journal import Journal, Trial
-from gpnas.evaluation.objectives import UNASKED, Objectives
+from gpnas.evaluation.objectives import UNASKED, Objectives, default_objectives
 from gpnas.evaluation.pool import Pool
 from gpnas.evaluation.schedule import SCREEN, UNTIMED_WORK, Schedule
 from gpnas.evaluation.trials import Trials
@@ -29,6 +30,7 @@ from gpnas.run.progress import Progress
 from gpnas.run.settings import Settings
 from gpnas.spec.plan import Planner
 from gpnas.spec.tasks import FID_SECONDS, TASKS
+from gpnas.training.clinical import positive_class
 from gpnas.training.environment import GPU_INSTALL, choose_backend
 from gpnas.training.jobs import Device, TrialFailed, Workplace
 
@@ -102,8 +104,9 @@ class Session(ExitStack):
         front = shipping.ship(self.run, self.evaluator, self.finals.contenders(), finished, self.finals.lanes)
         counts = shipping.summarise(self.journal.trials.values(), self.pool.size)
         seconds = round(self.budget.elapsed, 1)
-        method, task, objectives = self.settings.method, self.settings.task, self.settings.objectives
-        result = Result(self.run.path, method, task, seconds, *counts, not finished, objectives, front)
+        method, task, objectives = self.settings.method, self.settings.task, list(self.evaluator.objectives.names)
+        warnings = [*self.warnings, *shipping.ignored_classes(front[0])]
+        result = Result(self.run.path, method, task, seconds, *counts, not finished, objectives, front, warnings)
         result.write()
         self._decide(finished=finished)
         shipping.tidy(self.run, front)
@@ -136,19 +139,24 @@ class Session(ExitStack):
         self.callback(self.pool.close)
         self.progress.begin(self.budget)
         self.callback(self.progress.end)
-        fid = "fid" in settings.objectives
+        fid = "fid" in (settings.objectives or ())
         weights = choice.fetch_weights(chosen, settings, bool(settings.backbones or earlier or fid))
         self.chosen = {name: entry for name, entry in chosen.items() if not entry.pretrained or name in weights}
         data = self._load_data(earlier)
         self.decisions = earlier or Decisions(data.fingerprint, settings.fingerprints(), list(self.chosen))
         self.decisions.accept_budget(self.budget)
 
-        objectives = Objectives(settings.objectives, self.task, len(data.classes))
+        names = settings.objectives or default_objectives(data.labels("train"))
+        objectives, training = Objectives(names, self.task, len(data.classes)), settings.training
+        if training.balance is None:
+            training = training.model_copy(
+                update={"balance": 1.0 if objectives.error_name == "balanced_error" else 0.5}
+            )
         measures = {*objectives.names, objectives.error_name} - set(UNASKED)
         measures |= {"latency"} if settings.limits.latency else set()
         self.pool.open(Workplace(
             data.folder, self.run.cache / "features", self.run.checkpoints, int(settings.evaluation.cache_gib * 2**30),
-            self.pool.size, settings.training, self.sources, weights, tuple(sorted(measures)), settings.task,
+            self.pool.size, training, self.sources, weights, tuple(sorted(measures)), settings.task,
         ))  # fmt: skip
         choice.check_plugins(self.chosen, data.format.shape, self._probe_layer)
         planner = Planner(
@@ -176,6 +184,12 @@ class Session(ExitStack):
             )
         if earlier and data.fingerprint != earlier.fingerprint:
             raise UserError(f"the data has changed since the run began: {self.settings.data.path or 'the arrays'}")
+        positive_class(data.classes, self.settings.data.positive)
+        self.warnings = data.warnings
+        for warning in data.warnings:
+            log.warning(warning)
+        if (folder / "splits.csv").exists():
+            (folder / "splits.csv").replace(self.run.splits)
         sizes = ", ".join(f"{size:,} {split}" for split, size in data.sizes.items())
         kind = f"{len(data.classes)} classes" if data.classes else "sequences" if data.frames > 1 else "images"
         self.progress.stage(f"{kind} at {'x'.join(map(str, data.format.shape))}: {sizes}")
@@ -200,6 +214,8 @@ class Session(ExitStack):
         schedule = Schedule(data.sizes, work, training.epochs, training.final_epochs, training.completed, self.task)
         self.evaluator = Evaluator(planner, trials, schedule, objectives, settings.limits, speed, inherit)
         self.finals = Finals(self.evaluator, cores, self.pool.size, self.decisions.round)
+        if self.method.rank:
+            self.finals.rank = partial(self.method.rank, self.method_settings, objectives)
         self._fronts: dict[int, list[Trial]] = {}
         self._candidates = sum(rung == SCREEN for _, rung in self.journal.trials)
 

@@ -5,11 +5,12 @@ from typing import Any
 
 from pydantic import Field, field_validator, model_validator
 
-from gpnas.data.dataset import DataSettings
+from gpnas.data.settings import DataSettings
 from gpnas.errors import suggest
 from gpnas.evaluation.objectives import Limits
 from gpnas.evaluation.schedule import EvaluationSettings
 from gpnas.methods import METHODS
+from gpnas.methods.eosa.settings import EosaSettings
 from gpnas.methods.gp import GpSettings
 from gpnas.methods.morphism.settings import MorphismSettings
 from gpnas.methods.sane.settings import SaneSettings
@@ -25,7 +26,7 @@ SPAN = r"(\d+(?:\.\d+)?)\s*(min|[smhd])\s*"
 
 class Settings(Section):
     data: DataSettings = Field(default_factory=DataSettings)
-    method: str = Field(default="gp", description="`gp`, `random` as its control, `morphism` or `sane`.")
+    method: str = Field(default="gp", description="`gp`, `random` as its control, `morphism`, `sane` or `eosa`.")
     task: TaskName = Field(
         default="classification",
         description="With `sane`, also `generation` or `frame-prediction`; see [SANE](sane.md).",
@@ -44,10 +45,11 @@ class Settings(Section):
     out: str | None = Field(
         default=None, description="The run directory, new or empty. Default: a new one under `runs/`."
     )
-    objectives: list[str] = Field(
-        default=["error", "parameters"],
+    objectives: list[str] | None = Field(
+        default=None,
         min_length=1,
-        description="Of error, balanced_error, loss, parameters, macs, latency and your own. The first picks `best`.",
+        description="Of error, balanced_error, loss, parameters, macs, latency and your own. The first picks `best`."
+        " Default: error, or for [skewed classes](histopathology.md#rare-classes) balanced_error, and parameters.",
     )
     preprocessing: list[str] | None = Field(
         default=None, description="Steps and features, by name or family. Default: all."
@@ -65,6 +67,7 @@ class Settings(Section):
     gp: GpSettings = Field(default_factory=GpSettings)
     morphism: MorphismSettings = Field(default_factory=MorphismSettings)
     sane: SaneSettings = Field(default_factory=SaneSettings)
+    eosa: EosaSettings = Field(default_factory=EosaSettings)
 
     @field_validator("time", mode="before")
     @classmethod

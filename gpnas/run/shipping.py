@@ -2,7 +2,7 @@
 
 import logging
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from gpnas.errors import UserError
@@ -48,6 +48,13 @@ def ship(run: RunDirectory, evaluator: Evaluator, contenders: Sequence[Trial], t
         )
         for trial in evaluator.objectives.front(shipped)
     ]  # fmt: skip
+
+
+def ignored_classes(member: Member) -> Iterator[str]:
+    scores = member.validation
+    found = zip(scores.get("classes", ()), scores.get("by_class", {}).get("sensitivity", ()), strict=True)
+    if missed := [str(name) for name, sensitivity in found if sensitivity == 0]:
+        yield f"the best model recognises no validation image of {len(missed)} of the classes: {', '.join(missed[:12])}"
 
 
 def tidy(run: RunDirectory, front: Sequence[Member]) -> None:

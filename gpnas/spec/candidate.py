@@ -67,6 +67,10 @@ class Recipe:
     batch_size: int = 64
     augmentation: str = "none"
     resolution: int = 224  # caps the image's longer side, before preprocessing
+    data_share: float = 1.0  # of the images that a search's short trainings would otherwise see
+    output: str = "softmax"  # or "sigmoid", whose outputs are then scaled to sum to one
+    l1: float = 0.0  # penalties on the output layer's kernel
+    l2: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -50,9 +50,8 @@ class Builder:
             values[number] = self._apply(layer, [values[source] for source in layer.inputs])
         results, ends = {number: values[number] for number in layers}, plan.candidate.ends
         if plan.classes:
-            head = keras.layers.Dense(plan.classes, kernel_initializer=keras.initializers.VarianceScaling(0.05))
             ends = [plan.candidate.output + 1]
-            results[ends[0]] = head(keras.layers.Flatten()(values[plan.candidate.output]))
+            results[ends[0]] = _output_layer(plan)(keras.layers.Flatten()(values[plan.candidate.output]))
         model = keras.Model(inputs, results[ends[0]] if len(ends) == 1 else [results[end] for end in ends])
         pretrained = {number for number, layer in layers.items() if self.catalogue[layer.op].pretrained}
         return Network(plan, model, _parts(model, results), pretrained)
@@ -96,6 +95,17 @@ def call(model: keras.Model, inputs: Sequence[Any]) -> Any:
 def count_parameters(model: keras.Model) -> int:
     """Every learnt weight, frozen or not: all but BatchNorm's moving statistics."""
     return sum(prod(weight.shape) for weight in model.weights if not weight.name.startswith("moving_"))
+
+
+def _output_layer(plan: Plan) -> keras.Layer:
+    """It gives logits. The softmax of log-sigmoids is the sigmoids, scaled to sum to one."""
+    recipe = plan.candidate.recipe
+    return keras.layers.Dense(
+        plan.classes,
+        "log_sigmoid" if recipe.output == "sigmoid" else None,
+        kernel_initializer=keras.initializers.VarianceScaling(0.05),
+        kernel_regularizer=keras.regularizers.L1L2(recipe.l1, recipe.l2) if recipe.l1 or recipe.l2 else None,
+    )
 
 
 def _parts(model: keras.Model, results: dict[int, Any]) -> dict[int, list[Any]]:

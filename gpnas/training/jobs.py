@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -12,7 +12,7 @@ from gpnas.spec.plan import Plan
 from gpnas.spec.section import Section
 
 BackendName = Literal["auto", "tensorflow", "jax", "torch"]
-Scores = dict[str, float]
+Scores = dict[str, Any]  # numbers; a saved classifier's have tables too
 
 
 class TrainingSettings(Section):
@@ -35,6 +35,12 @@ class TrainingSettings(Section):
     layerwise: bool = Field(default=True, description="Scale each layer's learning rate to suit its size and kind.")
     precision: Literal["auto", "float32"] = Field(
         default="auto", description="`auto` trains in 16 bits where that is faster. Models are saved in float32."
+    )
+    balance: float | None = Field(
+        default=None,
+        ge=0,
+        le=1,
+        description="How far [rare classes](histopathology.md#rare-classes) are repeated, from 0 to 1 (equal shares).",
     )
     label_smoothing: float = Field(default=0.1, ge=0, lt=1, description="Share of each label spread over all classes.")
     weight_decay: float = Field(

@@ -10,23 +10,11 @@ import numpy as np
 from keras import ops
 
 from gpnas.spec.candidate import Recipe
+from gpnas.spec.optimizers import ADAM, OPTIMIZERS
 from gpnas.training import backend
 from gpnas.training.jobs import TrainingSettings
 from gpnas.types import Shape
 
-# Each optimizer with the peak learning rate that the `learning_rate` gene multiplies.
-ADAM = {"learning_rate": 6e-3, "beta_2": 0.99}
-OPTIMIZERS: dict[str, tuple[str, dict[str, Any]]] = {
-    "muon": ("Adam", ADAM),
-    "adam": ("Adam", ADAM),
-    "sgd": ("SGD", {"learning_rate": 0.05, "momentum": 0.9, "nesterov": True}),
-    "rmsprop": ("RMSprop", {"learning_rate": 2e-3}),
-    "adadelta": ("Adadelta", {"learning_rate": 1.0, "epsilon": 1e-6}),
-    "adagrad": ("Adagrad", {"learning_rate": 0.02, "initial_accumulator_value": 1e-4}),
-    "adamax": ("Adamax", {"learning_rate": 1e-2}),
-    "nadam": ("Nadam", ADAM),
-    "ftrl": ("Ftrl", {"learning_rate": 0.02, "initial_accumulator_value": 1e-4}),
-}
 MUON_RATE, MUON_MOMENTUM, MUON_MAX_SIDE = 0.05, 0.8, 256
 PRETRAINED_RATE = 0.15
 VECTOR_RATE = 4.0  # biases and BatchNorm scales have far to go in a short training

@@ -39,6 +39,7 @@ class Trainer:
         self.lesson = practice.lesson(network, rng)
         self._judge = practice.judge(network, features, effort.validation, threads.map)
         self.chunks: list[int] = []
+        self._repeats = _repeats(practice.data.labels("train"), self.settings.balance) if self.plan.classes else None
         self.seconds_per_image = 0.0
 
     def prepare(self, deadline: float) -> None:
@@ -127,13 +128,16 @@ class Trainer:
                 if windows > 1 or loaded is None:
                     loaded = data = None  # free the last window before the next is read
                     loaded = self._load(order[start : start + size], size * CHUNK)
-                data, labels, count = loaded
-                rows = np.resize(self.rng.permutation(count), max(count, batch))
+                data, labels, classes = loaded
+                rows = np.arange(len(classes))
+                if self._repeats is not None:  # a fraction of a repeat is a chance of one
+                    rows = np.repeat(rows, (self._repeats[classes] + self.rng.random(len(rows))).astype(int))
+                rows = np.resize(self.rng.permutation(rows), max(len(rows), batch))
                 for at in range(0, len(rows) - batch + 1, batch):
                     yield data, labels, rows[at : at + batch]
 
-    def _load(self, chunks: list[int], capacity: int) -> tuple[list[Any], Any, int]:
-        """Every window has the same capacity, so that the step is traced once."""
+    def _load(self, chunks: list[int], capacity: int) -> tuple[list[Any], Any, np.ndarray]:
+        """Every window has the same capacity, so that the step is traced once. Last come its labels, on the host."""
         arrays: list[np.ndarray] = []
         count = 0
         for chunk, values in zip(chunks, self._read("train", chunks), strict=True):
@@ -143,7 +147,7 @@ class Trainer:
                 array[count : count + len(value)] = value
             count += len(values[0])
         *data, labels = map(ops.convert_to_tensor, arrays)
-        return data, labels, count
+        return data, labels, arrays[-1][:count]
 
 
 class EarlyStop:
@@ -164,6 +168,12 @@ class EarlyStop:
     def restore(self, lesson: Lesson) -> None:
         for learner, best in zip(lesson.learners, self.best, strict=False):
             learner.weights, learner.statistics = best
+
+
+def _repeats(labels: np.ndarray, balance: float | None) -> np.ndarray:
+    """How often each class's images are shown, for each showing of the commonest class's."""
+    counts = np.maximum(np.bincount(labels), 1)
+    return (counts.max() / counts) ** (balance or 0.0)
 
 
 def _accuracy(metrics: list[Any]) -> float:

@@ -41,7 +41,7 @@ def first_network(settings: MorphismSettings, evaluator: Evaluator) -> History:
             refusal = error
             continue
         fitting = history
-        if ROOM_TO_GROW * schedule.usual_samples * plan.cost.per_sample(recipe.batch_size) <= schedule.work:
+        if ROOM_TO_GROW * schedule.strain(plan) <= 1:
             break
     if fitting is None:
         raise InvalidCandidate(f"the first network cannot be used: {refusal}")

@@ -13,8 +13,8 @@ import numpy as np
 
 from gpnas import plugins
 from gpnas.data.images import ImageFormat, Images, are_files, read_blocks
+from gpnas.data.labelled import Labelled, Splits
 from gpnas.data.pipeline import preprocess
-from gpnas.data.readers import Labelled, Splits
 from gpnas.files import FORMAT, read_versioned
 from gpnas.registry import Catalogue, built_in
 from gpnas.spec.candidate import Candidate, Layer, Step
@@ -33,6 +33,7 @@ class Model(ABC):
     image_format: ImageFormat
     states: Mapping[Step, State]
     catalogue: Catalogue
+    reading: Mapping[str, Any]  # the `data` settings by which `evaluate` reads labels and patients
 
     @classmethod
     def open(cls, folder: Path, plugin_folder: Path, trust: bool) -> Self:
@@ -55,9 +56,8 @@ class Model(ABC):
         network = keras.saving.load_model(
             folder / "model.keras", plugins.classes(sources), compile=False, safe_mode=True
         )
-        return cls(
-            network, candidate, tuple(saved["classes"]), ImageFormat.from_json(saved["image"]), states, catalogue
-        )
+        image_format = ImageFormat.from_json(saved["image"])
+        return cls(network, candidate, tuple(saved["classes"]), image_format, states, catalogue, saved["reading"])
 
     def save(self, destination: Path) -> None:
         """The folder appears whole or not at all."""
@@ -74,13 +74,14 @@ class Model(ABC):
             "task": self.task,
             "classes": self.classes,
             "image": asdict(self.image_format),
+            "reading": self.reading,
             "candidate": asdict(self.candidate),
         }
         (folder / "pipeline.json").write_text(json.dumps(saved, indent=1), encoding="utf-8")
         folder.rename(destination)
 
     @abstractmethod
-    def evaluate(self, data: Any) -> dict[str, float]:
+    def evaluate(self, data: Any) -> dict[str, Any]:
         """Scores on the data's test split if it has one, and otherwise on all of it."""
 
     def inputs(self, stack: np.ndarray) -> list[np.ndarray]:

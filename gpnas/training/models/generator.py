@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gpnas.data import readers
+from gpnas.data import sources
 from gpnas.data.pretrained import locate
+from gpnas.data.settings import DataSettings
 from gpnas.spec.candidate import noise
 from gpnas.spec.tasks import FID_BACKBONE
 from gpnas.training.models.base import Model, to_score
@@ -30,7 +31,7 @@ class Generator(Model):
         from gpnas.training import frechet
         from gpnas.training.builder import Builder
 
-        images = [image for part in to_score(readers.read(data, labelled=False)) for image in part.images]
+        images = [image for part in to_score(sources.read(data, DataSettings(), False)) for image in part.images]
         count = min(len(images), frechet.SAMPLES)
         real = np.concatenate(list(self.stacks([images[at * len(images) // count] for at in range(count)])))
         source = self.catalogue[FID_BACKBONE].pretrained

@@ -68,7 +68,7 @@ class Practice(ABC):
         candidate, features = network.plan.candidate, Features(self.store, network.plan)
         states = {step: state for step in candidate.steps if (state := features.state(step)) is not None}
         data, catalogue = self.data, self.builder.catalogue
-        return self.model(self.whole(network), candidate, data.classes, data.format, states, catalogue)
+        return self.model(self.whole(network), candidate, data.classes, data.format, states, catalogue, data.reading)
 
     def over(self, function: Callable[[np.ndarray], np.ndarray], split: str, count: int, each: Map) -> np.ndarray:
         """Apply a function to the first chunks of a split, and join the results."""

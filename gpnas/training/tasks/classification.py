@@ -11,6 +11,7 @@ from keras import ops
 from gpnas.spec.plan import Plan
 from gpnas.training.augment import Augmenter, gather
 from gpnas.training.builder import Network
+from gpnas.training.clinical import report
 from gpnas.training.features import Features
 from gpnas.training.forward import Forward, batch_for
 from gpnas.training.jobs import Scores, TrialFailed
@@ -38,7 +39,11 @@ class Classification(Practice):
         return self.builder.whole(network.plan, network.model)
 
     def score(self, plan: Plan, model: Classifier, split: str, count: int, each: Map) -> Scores:
-        return self._scores(plan, split, self.over(model.probabilities, split, count, each))
+        probabilities, data = self.over(model.probabilities, split, count, each), self.data
+        clinical = report(
+            data.labels(split), probabilities, data.classes, data.patients(split), data.reading["positive"]
+        )
+        return {**clinical, **self._scores(plan, split, probabilities)}
 
     def judge(self, network: Network, features: Features, count: int, each: Map) -> Callable[[], Scores]:
         """From the cached features, so that preprocessing and frozen layers do not run again."""

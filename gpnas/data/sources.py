@@ -1,0 +1,67 @@
+"""From what the user names as data to labelled splits: one source or several joined, with their groups."""
+
+import os
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpnas.data import manifests, readers
+from gpnas.data.labelled import Labelled, Splits
+from gpnas.data.patients import from_names, is_breakhis
+from gpnas.data.settings import DataSettings
+from gpnas.errors import UserError
+
+
+def are_roots(source: Any) -> bool:
+    return isinstance(source, list | tuple) and bool(source) and all(isinstance(one, str | Path) for one in source)
+
+
+def read(source: Any, settings: DataSettings, labelled: bool = True) -> Splits:
+    """`source` is what `readers.read` takes, a manifest, or a list of paths."""
+    roots = list(source) if are_roots(source) else [source]
+    found = [_read_root(root, settings, labelled) for root in roots]
+    if len({frozenset(splits) for splits in found}) > 1:
+        listing = "; ".join(f"{root} has {', '.join(splits)}" for root, splits in zip(roots, found, strict=True))
+        raise UserError(f"data can be joined only if all of it has the same splits, or none: {listing}")
+    return found[0] if len(found) == 1 else _joined(found)
+
+
+def check_breakhis(splits: Splits, settings: DataSettings) -> None:
+    for key in ("labels", "magnification"):
+        if getattr(settings, key) and not any(map(is_breakhis, splits.values())):
+            raise UserError(f"data.{key} needs files named as BreakHis's are, such as SOB_B_A-14-22549AB-40-001.png")
+
+
+def _read_root(root: Any, settings: DataSettings, labelled: bool) -> Splits:
+    pattern, folder = settings.group or None, str(root) if isinstance(root, str | Path) else os.curdir
+    if folder.lower().endswith(manifests.SUFFIXES) and not os.path.isdir(folder):
+        manifest, folder = manifests.Manifest(Path(folder)), os.path.dirname(folder) or os.curdir
+        if pattern and manifest.has(pattern):
+            splits, pattern = manifest.splits(pattern), None
+        else:
+            splits = manifest.splits(settings.group is None)
+    else:
+        splits = readers.read(root, labelled)
+    return {split: from_names(part, folder, settings, pattern) for split, part in splits.items()}
+
+
+def _joined(found: list[Splits]) -> Splits:
+    """BACH's `Benign` and BreakHis's `benign` are one class."""
+    spellings: dict[str, str] = {}
+    renamed = []
+    for splits in found:
+        names = sorted({str(label) for part in splits.values() for label in np.unique(part.labels).tolist()})
+        folded = Counter(map(str.casefold, names))  # a root that has both `a` and `A` means two classes
+        renamed.append({one: spellings.setdefault(one.casefold(), one) for one in names if folded[one.casefold()] == 1})
+    joined = {}
+    for split in found[0]:
+        parts = [splits[split] for splits in found]
+        labels = [part.labels for part in parts]
+        if any(own.dtype.kind == "U" for own in labels):
+            pairs = zip(labels, renamed, strict=True)
+            labels = [np.array([names.get(one, one) for one in own.astype(str).tolist()]) for own, names in pairs]
+        images = [image for part in parts for image in part.images]
+        joined[split] = Labelled(images, np.concatenate(labels), np.concatenate([part.group_names for part in parts]))
+    return joined

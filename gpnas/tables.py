@@ -1,0 +1,49 @@
+"""Results as lines of plain text."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from gpnas.run.directory import Result
+from gpnas.spec.tasks import headline
+
+MOST_COLUMNS = 12  # of a confusion matrix
+
+
+def front(result: Result) -> Iterator[str]:
+    yield (
+        f"{result.directory}: {result.method}, {result.trials} trials ({result.failed} failed)"
+        f" in {result.generations} generations, {result.seconds:.0f} s\n"
+    )
+    width = 6 if result.task == "classification" else 14
+    yield f"  {'id':12}  {'origin':7}  {'parameters':>10}  {'MACs':>13}  {'validation':>14}  {'test':>{width}}"
+    for member in result.front:
+        yield (
+            f"{'*' if member is result.best else ' '} {member.id}  {member.origin:7}  {member.parameters:>10,}"
+            f"  {member.macs:>13,}  {headline(member.validation):>14}  {headline(member.test):>{width}}"
+        )
+    yield ""
+    yield from (f"{member.id}: {member.expression}" for member in result.front)
+    yield from (f"\nNote: {warning}." for warning in result.warnings)
+
+
+def scores(scores: dict[str, Any]) -> Iterator[str]:
+    intervals = scores.get("intervals", {})
+    for name, value in scores.items():
+        if not isinstance(value, dict | list):
+            interval = "  (95%: {:.4f} to {:.4f})".format(*intervals[name]) if intervals.get(name) else ""
+            yield f"{name:18} {_cell(value)}{interval}"
+    if "by_class" not in scores:
+        return
+    names, matrix = list(map(str, scores["classes"])), scores["confusion_matrix"]
+    columns = {"class": names, "images": list(map(sum, matrix)), **scores["by_class"]}
+    if len(names) <= MOST_COLUMNS:
+        columns |= {f"as {name}": [row[at] for row in matrix] for at, name in enumerate(names)}
+    cells = [[heading, *map(_cell, values)] for heading, values in columns.items()]
+    widths = [max(map(len, column)) for column in cells]
+    yield ""
+    for first, *others in zip(*cells, strict=True):
+        yield "  ".join([first.ljust(widths[0]), *map(str.rjust, others, widths[1:])])
+
+
+def _cell(value: Any) -> str:
+    return "-" if value is None else f"{value:.4f}" if isinstance(value, float) else str(value)
