@@ -76,7 +76,7 @@ def test_any_bounded_vector_is_optimised_in_deaps_loop(rates):
 
 
 def test_table_nine_has_its_parameter_counts():
-    planner, preparations = Planner(built_in(), (224, 224, 3), 12, None), Preparations(built_in())
+    planner, preparations = Planner(built_in(), (224, 224, 3), 12, lambda *_: None), Preparations(built_in())
     solutions = [bscb.read(text, preparations) for text in read_seeds("eosa")]
     plans = [planner.plan(build(*solution).candidate) for solution in solutions]
     assert [plan.parameters for plan in plans] == [3_332_684, 1_947_820, 3_332_684, 1_947_820, 50_852_300]

@@ -227,7 +227,7 @@ def test_a_patient_on_both_sides_of_the_users_split_is_refused(load, tmp_path):
     for number in range(24):
         split = "train" if number < 20 else "test"
         save(tmp_path / split / "ab"[number % 2] / f"SOB_B_A-14-{number % 10}-40-{number:03}.png")
-    with pytest.raises(UserError, match="14-0 is in train and test|14-0 is in test and train"):
+    with pytest.raises(UserError, match=r"14-0 is in (train and test|test and train)"):
         load(tmp_path)
     assert load(tmp_path, group=False)[0].sizes["test"] == 4
 

@@ -150,7 +150,7 @@ def test_a_run_in_which_everything_fails_stops_early_with_the_cause(search, fake
 
 
 @every_method
-@pytest.mark.parametrize("jobs", [1, 17, 38, 41])
+@pytest.mark.parametrize("jobs", [1, 17, 37, 40])
 def test_a_crashed_run_resumes_to_the_same_end(search, fake, tmp_path, method, jobs):
     whole = search("whole", method=method, trials=30)
     fake.jobs.clear()

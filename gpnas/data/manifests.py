@@ -20,6 +20,7 @@ HEADINGS = {
     "group": (("group", "patient", "patient_id", "subject", "subject_id"), ("case", "case_id"), ("slide", "slide_id")),
     "split": (("split",), ("set", "subset")),
 }
+Table = list[tuple[int, list[str]]]  # each row's line number and cells
 
 
 class Manifest:
@@ -27,9 +28,10 @@ class Manifest:
         self.path = path
         try:
             text = path.read_text(encoding="utf-8-sig")
-            self.header, *self.rows = next(_tables(text), [(0, [])])
+            table: Table = next(_tables(text), [(0, [])])
         except (OSError, UnicodeError, csv.Error) as error:
             raise UserError(f"cannot read {path} as CSV or TSV in UTF-8: {error}") from error
+        self.header, *self.rows = table
         self.headings = list(map(_heading, self.header[1]))
         if not self.headings:
             raise UserError(f"{path} needs a header row with the columns path and label")
@@ -81,7 +83,7 @@ def _heading(cell: str) -> str:
     return re.sub(r"[\s-]+", "_", cell.lower())
 
 
-def _tables(text: str) -> Iterator[list[tuple[int, list[str]]]]:
+def _tables(text: str) -> Iterator[Table]:
     """The numbered rows from the header on, for each delimiter that gives a header."""
     for delimiter in DELIMITERS:
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)

@@ -2,8 +2,9 @@
 
 import ast
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 from gpnas.errors import UserError
 from gpnas.methods.eosa.settings import EosaSettings
@@ -51,7 +52,8 @@ LARGEST = {"convolutions": 16, "layers": 16, "dropout": 0.99}  # that may be wri
 Values = dict[str, dict[str, Any]]  # by block and gene
 
 
-class Gene(NamedTuple):
+@dataclass(frozen=True)
+class Gene:
     block: str
     name: str
     options: tuple[Value, ...]
@@ -73,8 +75,8 @@ class Encoding:
 
     def __init__(self, settings: EosaSettings, longest: int = RESOLUTIONS[-1]) -> None:
         sides = sorted({min(side, longest) for side in ([settings.resolution] if settings.resolution else RESOLUTIONS)})
-        own = {"resolution": sides, "batch_size": [settings.batch_size], "batch_norm": [settings.batch_norm]}
-        own["units"] = [settings.hidden_units]
+        own = {"resolution": sides, "batch_size": [settings.batch_size], "units": [settings.hidden_units]}
+        own["batch_norm"] = [settings.batch_norm]
         self.genes = [
             Gene(block, name, options or tuple(own[name]))
             for block in BLOCKS

@@ -39,7 +39,7 @@ def build(preparation: Preparation, values: Values) -> Morph:
     add("dropout", "dropout", rate=dense["dropout"])
     # The random share comes from the network, so that a solution always decodes alike.
     shares = {"all": 1.0, "half": 0.5, "random": round(1 / 3 + 2 / 3 * int(digest(layers)[:4], 16) / 0xFFFF, 2)}
-    optimizer = general["optimizer"]
+    optimizer: str = general["optimizer"]
     recipe = Recipe(
         RECIPE_NAMES.get(optimizer, optimizer), relative_rate(optimizer, general["rate"]), general["batch_size"],
         preparation.augmentation, general["resolution"], shares[general["mode"]], dense["activation"], **norms,
