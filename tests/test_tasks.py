@@ -119,9 +119,7 @@ def test_it_learns_on_two_cores_and_ships_what_it_scored(tmp_path, task, name, d
     bench, error = Bench(tmp_path, data, task=task), task.errors[0]
     lab = Lab(name, bench.data.format.shape)
     lab.planner.frames = bench.data.frames
-    deeper = "body(image, 'none', generator(projection(64, 3) + batch_norm + relu, convtrans + batch_norm + relu), "
-    deeper += "discriminator(conv + leaky_relu, conv + leaky_relu))"
-    plan = lab.plan(lab.space.read(deeper) if task is GENERATION else lab.space.minimal())
+    plan = lab.plan(lab.space.minimal())
     untrained, trained = (bench.train(plan, count, cores=2).validation for count in (1, samples))
     scores, model = bench.ship(plan)
     assert trained[error] < 0.5 * untrained[error] and scores["validation"] == pytest.approx(trained, rel=1e-3)

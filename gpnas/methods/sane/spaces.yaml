@@ -29,8 +29,8 @@ generation:
       new: convolution(32, 4, 2, 1, False) + leaky_relu(0.2)
       growth: {filters: 16}
   organs:
-    generator: {source: noise, cells: [convtrans], minimal: [projection], pinned: [first]}
-    discriminator: {cells: [conv], minimal: [conv]}
+    generator: {source: noise, cells: [convtrans], minimal: [projection, convtrans, convtrans], pinned: [first]}
+    discriminator: {cells: [conv], minimal: [conv, conv, conv]}
 
 frame-prediction:
   recipe: {optimizer: muon, learning_rate: 0.7, batch_size: 8}
