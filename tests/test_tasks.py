@@ -24,7 +24,7 @@ from gpnas.methods.sane.phenotype import grow
 from gpnas.registry import built_in
 from gpnas.spec.morphisms import labelled_origins
 from gpnas.spec.tasks import FRAME_PREDICTION, GENERATION
-from gpnas.training import frechet
+from gpnas.training import frechet, trainer
 from gpnas.training.builder import Builder, count_parameters
 from gpnas.training.transfer import inherit
 
@@ -125,6 +125,15 @@ def test_it_learns_on_two_cores_and_ships_what_it_scored(tmp_path, task, name, d
     assert trained[error] < 0.5 * untrained[error] and scores["validation"] == pytest.approx(trained, rel=1e-3)
     options = {"scores": ("frechet",)} if task is GENERATION else {}
     assert model.evaluate(data, **options)[error] < 0.6 * untrained[error]
+
+
+def test_a_long_gan_training_keeps_its_best_checkpoint(tmp_path, monkeypatch):
+    bench, seen, validate = Bench(tmp_path, drifting(100)[:, 3], task=GENERATION), [], trainer.Trainer.validate
+    monkeypatch.setattr(trainer, "ERRATIC_SAMPLES", 1000)
+    monkeypatch.setattr(trainer.Trainer, "validate", lambda self: seen.append(validate(self)) or seen[-1])
+    lab = Lab("sane-gan", bench.data.format.shape)
+    final = bench.train(lab.plan(lab.space.minimal()), 1280).validation["frechet"]
+    assert len(seen) >= 20 and final == pytest.approx(min(one["frechet"] for one in seen), abs=0.002)
 
 
 def prepared(source, folder, **settings):

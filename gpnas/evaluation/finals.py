@@ -102,6 +102,7 @@ class Finals:
         finished = [trial for rung in self.evaluator.rungs if rung >= PLAYOFF for trial in self._scored(rung)]
         if self.schedule.epochs:
             return self.objectives.front([*finished, *map(self.evaluator.as_measured, self._scored(SCREEN))])
+        finished = finished if self.objectives.classes else self.objectives.useful(finished)  # no collapsed GANs
         best = {trial.id: trial for trial in reversed(self.objectives.rank(finished))}
         played = self.evaluator.rungs.get(self.playoff, {})
         waiting = [trial for trial in self.finalists() if trial.id not in best and trial.id not in played]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from itertools import islice
-from math import ceil, cos, inf, isfinite, pi, prod
+from math import ceil, cos, inf, isfinite, pi, prod, sqrt
 from time import monotonic
 from typing import Any
 
@@ -21,6 +21,7 @@ from gpnas.training.tasks.base import Lesson, Practice
 CPU_WINDOW_BYTES, GPU_WINDOW_BYTES = 256 << 20, 2 << 30
 WARM_UP = 0.15  # share of the schedule
 MIN_STEPS = 4
+ERRATIC_SAMPLES, ERRATIC_CHECKS = 32_768, 20
 
 
 class Trainer:
@@ -35,6 +36,8 @@ class Trainer:
     ) -> None:
         self.features, self.effort, self.rng, self.threads = features, effort, rng, threads
         self.settings, self.min_lane = practice.place.training, practice.min_lane
+        # Trained for long, a GAN does not get steadily better: it goes slower, and its best moment is kept.
+        self.erratic = practice.erratic and effort.samples > ERRATIC_SAMPLES
         self.plan, self.recipe = features.plan, features.plan.candidate.recipe
         self.lesson = practice.lesson(network, rng)
         self._judge = practice.judge(network, features, effort.validation, threads.map)
@@ -71,25 +74,31 @@ class Trainer:
         lanes = max(1, min(backend.lanes_for(self.effort.cores), batch // self.min_lane))
         batch -= batch % lanes
         steps = max(MIN_STEPS, ceil(self.effort.samples / batch))
-        watch = EarlyStop(self.settings, self.plan.classes) if self.settings.patience else None
-        began, progress, recent = monotonic(), 0.0, []
+        watch, peak = Watch(self.settings, self.plan.classes), self.recipe.learning_rate
+        if self.erratic and self.settings.schedule != "constant":
+            peak *= sqrt(ERRATIC_SAMPLES / self.effort.samples)
+        began, progress, checks, recent = monotonic(), 0.0, 0, []
         for step, (data, labels, rows) in enumerate(islice(self._batches(batch), steps), 1):
             self.features.checkpoint()
-            rate = self.recipe.learning_rate * self._schedule(progress + 0.5 / steps)
+            rate = peak * self._schedule(progress + 0.5 / steps)
             recent.append(self.lesson.step(data, labels, np.split(rows, lanes), rate, self.threads))
             if step == 1:
                 began = monotonic()  # tracing is no part of the schedule
             if step % 16 == 1 and not np.isfinite(ops.convert_to_numpy(recent[-1])[0]):
                 raise TrialFailed("the loss is not finite")
             if step % (images // batch) == 0:
-                if watch and watch.should_stop(loss_of(self.validate()), _accuracy(recent), self.lesson):
+                if self.settings.patience and watch.should_stop(
+                    loss_of(self.validate()), _accuracy(recent), self.lesson
+                ):
                     break
                 recent = []
             progress = max(step / steps, (monotonic() - began) / max(deadline - began, 1e-3))
+            if self.erratic and progress * ERRATIC_CHECKS >= checks + 1:
+                checks = int(progress * ERRATIC_CHECKS)
+                watch.keep_if_best(loss_of(self.validate()), self.lesson)
             if progress >= 1 and step >= MIN_STEPS:
                 break
-        if watch:
-            watch.restore(self.lesson)
+        watch.restore(self.lesson)
         return step * batch
 
     def validate(self) -> Scores:
@@ -150,19 +159,23 @@ class Trainer:
         return data, labels, arrays[-1][:count]
 
 
-class EarlyStop:
-    """EMADE's two rules: validation loss stops falling, or training accuracy stays at chance."""
+class Watch:
+    """Keeps the weights that scored best on validation, if any were scored during the training."""
 
     def __init__(self, settings: TrainingSettings, classes: int) -> None:
         self.settings, self.chance = settings, 1 / classes + 0.01 if classes else 0.0
         self.best_loss, self.waited = inf, 0
         self.best: list[tuple[Any, Any]] = []
 
-    def should_stop(self, loss: float, training_accuracy: float, lesson: Lesson) -> bool:
-        self.waited += 1
+    def keep_if_best(self, loss: float, lesson: Lesson) -> None:
         if loss < self.best_loss - self.settings.min_delta:
             self.best_loss, self.waited = loss, 0
             self.best = [(learner.weights, learner.statistics) for learner in lesson.learners]
+
+    def should_stop(self, loss: float, training_accuracy: float, lesson: Lesson) -> bool:
+        """EMADE's two rules: validation loss stops falling, or training accuracy stays at chance."""
+        self.waited += 1
+        self.keep_if_best(loss, lesson)
         return self.waited == self.settings.patience or training_accuracy < self.chance
 
     def restore(self, lesson: Lesson) -> None:

@@ -40,6 +40,7 @@ class Practice(ABC):
 
     model: type[Model]
     min_lane = 16  # examples; BatchNorm needs about this many
+    erratic = False  # whether more training can make the model much worse
 
     def __init__(self, store: Store, place: Workplace) -> None:
         self.store, self.place, self.data, self.builder = store, place, store.data, store.builder

@@ -60,6 +60,7 @@ class Contest(Lesson):
 
 class Generation(Practice):
     model = Generator
+    erratic = True
 
     def build(self, plan: Plan) -> Network:
         network = super().build(plan)
