@@ -141,7 +141,7 @@ def optimizer(tree: Tree, pset: Space) -> tuple[Tree]:
 
 
 def rescale(tree: Tree, pset: Space) -> tuple[Tree]:
-    """Make every convolution a step wider, or less often thinner. It is not the paper's, which changes one at a time."""
+    """Make every convolution a step wider, or less often thinner. The paper changes one at a time."""
     step = 1 if random.random() < WIDEN_ODDS else -1
     for at, node in enumerate(tree):
         if _is_constant(node) and (gene := node.ret.gene).name == "filters" and gene.choices:
