@@ -44,6 +44,7 @@ SAMPLES_PER_ROOT_IMAGE = 1400  # a network of the right size for USUAL_WORK sees
 CHEAP_SHARE = 0.22  # of a rung's work, which even the cheapest network may use
 PREPARE_SHARE = 1.3  # of a rung's work, for filling the cache, which later trials reuse
 FINAL_EPOCHS, FROZEN_EPOCHS = 60, 20
+PLAIN_EPOCHS = 5  # past these, a deep network without augmentation mostly overfits
 MIN_STEPS = 16
 # Error falls about as a power of the training: hardly at all for a linear model, and fastest for a deep one.
 SLOPE, SLOPE_PER_LAYER, SLOPE_DEPTH, SLOPE_AUGMENTED = 0.05, 0.035, 4, 0.015
@@ -119,7 +120,10 @@ class Schedule:
         """The share of its error that a candidate trained this far may be expected to keep after the final."""
         final = self.final_effort(plan, self.work, images)
         new_images = min(final.images, 1.5 * self.sizes["train"]) / max(1, images) if plan.frozen else 1.0
-        longer = self.gain(plan, samples, min(final.samples, self.usual_samples))
+        total = min(final.samples, self.usual_samples)
+        longer = self.gain(plan, samples, total)
+        if plan.classes and not plan.frozen and plan.depth > 1 and plan.candidate.recipe.augmentation == "none":
+            longer /= self.gain(plan, max(samples, PLAIN_EPOCHS * self.sizes["train"]), total)
         return max(1.0, new_images) ** -FROZEN_SLOPE / longer
 
     def gain(self, plan: Plan, samples: float, more_samples: float) -> float:
