@@ -134,6 +134,7 @@ def test_a_task_that_only_preprocessing_can_solve(tmp_path, method):
     images, labels = shapes(600)
     faint = np.random.default_rng(0).random((600, 1, 1, 1)) + images / 255 / 20_000
     settings = {**QUICK, "method": method, "trials": 30, f"{method}.preparing": 0.5, "progress": False}
+    settings["evaluation.work"] = 8
     steps = ["gaussian_blur", "gamma", "standardise_image"]
     found = gpnas.search((faint, labels), preprocessing=steps, out=tmp_path / "run", **settings).best
     assert "standardise_image" in found.expression and found.test["accuracy"] > 0.85
@@ -172,7 +173,7 @@ def test_the_controller_resumes_after_a_kill(folders, tmp_path):
 
 def test_a_gan_learns_from_a_plain_folder_and_sample_writes_a_grid(tmp_path):
     write_folders(tmp_path, shapes(300)[0], ["photos"] * 300)
-    flags = ["--method", "sane", "--set", "task=generation", "--set", "evaluation.work=10", "--trials", 4]
+    flags = ["--method", "sane", "--set", "task=generation", "--set", "evaluation.work=25", "--trials", 4]
     done = command("run", "--data", "photos", "--out", "run", *flags, cwd=tmp_path)
     assert done.returncode == 0 and "frechet" in done.stdout, done.stderr
     result, trials = json.loads((tmp_path / "run/result.json").read_text()), journal(tmp_path / "run")
@@ -212,7 +213,7 @@ def test_every_bundled_config_runs_on_stand_in_data(name, tmp_path, request):
     if METHODS[settings.method].pretrained and settings.backbones != []:
         request.getfixturevalue("mobilenet")
         changes += ["backbones=[mobilenet_v3]"] * quick
-    changes += ["objectives=[frechet, parameters]"] * (quick and "fid" in settings.objectives)
+    changes += ["objectives=[frechet, parameters]"] * (quick and "fid" in (settings.objectives or ()))
     changes += ["data.max_side=16", "data.frames=3"] * (settings.task == "frame-prediction")
     changes += ["limits.parameters=100000", "training.final_epochs=6"] * (settings.method == "eosa")
     flags = ["--data", "data", "--trials", 2, "--out", "run", *(part for one in changes for part in ("--set", one))]

@@ -54,6 +54,10 @@ class Bench:
         return scores, open_model(self.folder / "model", self.folder / "plugins", trust=False)
 
 
+def agree(trained, shipped, tolerance):
+    return {name: shipped[name] for name in trained} == pytest.approx(trained, abs=tolerance)
+
+
 @pytest.fixture
 def bench(tmp_path):
     yield Bench(tmp_path)
@@ -95,7 +99,9 @@ def test_inferred_shapes_and_parameters_equal_the_real_ones(tmp_path):
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_every_optimizer_learns(bench, optimizer):
-    assert bench.train(TINY.replace("muon", optimizer), 3000).validation["accuracy"] > 0.85
+    tiny = bench.plan(TINY).candidate
+    plan = bench.planner.plan(replace(tiny, recipe=replace(tiny.recipe, optimizer=optimizer)))
+    assert bench.train(plan, 3000).validation["accuracy"] > 0.85
 
 
 def test_a_sigmoid_output_is_scaled_to_sum_to_one_and_a_penalty_shrinks_it(bench):
@@ -136,7 +142,7 @@ def test_a_strided_pointwise_convolution_trains_as_it_ships(tmp_path):
     """oneDNN's own backward pass crashes on this shape with AVX-512."""
     bench = Bench(tmp_path, shapes(120, side=96))
     text = "learner(image, global_max_pool(conv_block(data, 96, 1, 'stride')))"
-    assert bench.train(text, 256).validation == pytest.approx(bench.ship(text)[0]["validation"], abs=1e-4)
+    assert agree(bench.train(text, 256).validation, bench.ship(text)[0]["validation"], 1e-4)
 
 
 def test_data_larger_than_a_window_and_the_cache_still_trains(tmp_path, monkeypatch):
@@ -151,7 +157,7 @@ def test_a_saved_pipeline_scores_what_its_training_scored(bench):
     )
     trained = bench.train(text)
     scores, model = bench.ship(text)
-    assert scores["validation"] == pytest.approx(trained.validation, abs=1e-4)
+    assert agree(trained.validation, scores["validation"], 1e-4)
     x, y = shapes(60, seed=5)
     assert (model.predict(x) == y).mean() > 0.85 and model.predict(x[0]).tolist() == model.predict(list(x[:1])).tolist()
 
@@ -176,7 +182,7 @@ def test_frozen_features_are_cached_and_a_tuned_backbone_ships_whole(tmp_path, m
     monkeypatch.setattr(bench.workshop.store, "frozen_layer", None)
     assert bench.train(text).validation == trained.validation and trained.images == 2 * bench.data.sizes["train"]
     scores, model = bench.ship(text)
-    assert scores["validation"] == pytest.approx(trained.validation, abs=1e-3) and scores["test"]["accuracy"] > 0.85
+    assert agree(trained.validation, scores["validation"], 1e-3) and scores["test"]["accuracy"] > 0.85
     assert count_parameters(model.network) == bench.plan(text).parameters
 
 

@@ -16,6 +16,7 @@ from gpnas.spec.plan import Plan
 from gpnas.training.jobs import Effort, Interrupted, Parent, Trained, TrainJob, TrialFailed
 
 MAX_OPENING_FAILURES = 12
+MAX_OPENING_MISFITS = 60  # these trained, but were over the latency limit; a faster one may yet come
 
 
 @dataclass(frozen=True)
@@ -92,5 +93,7 @@ class Trials:
         self.journal.append(trial)
         self.on_trial(trial)
         journalled = self.journal.trials.values()
-        if len(journalled) >= MAX_OPENING_FAILURES and all(earlier.error for earlier in journalled):
+        if len(journalled) >= (MAX_OPENING_MISFITS if trial.validation else MAX_OPENING_FAILURES) and all(
+            earlier.error for earlier in journalled
+        ):
             raise UserError(f"all of the first {len(journalled)} trials failed; the last because {trial.error}")

@@ -138,6 +138,6 @@ def _adapt(primitive: Primitive, x: Any, resolution: int) -> Any:
 
 def _macs(layer: keras.Layer) -> int:
     """Each kernel weight is used once at every position of the output, or if transposed of the input."""
-    kernels = sum(prod(weight.shape) for weight in layer.weights if len(weight.shape) > 1)
+    kernels = sum(prod(weight.shape) for weight in layer.weights if len(weight.shape) > 1 and weight.name != "alpha")
     positions = layer.input if isinstance(layer, keras.layers.Conv2DTranspose) else layer.output
     return kernels and kernels * prod(keras.tree.flatten(positions)[0].shape[1:-1])

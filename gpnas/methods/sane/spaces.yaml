@@ -25,12 +25,15 @@ generation:
     convtrans:
       new: transposed(32, 4, 2, 1, False) + batch_norm + relu
       growth: {filters: 16}
-    conv:
+    entry:
       new: convolution(32, 4, 2, 1, False) + leaky_relu(0.2)
+      growth: {filters: 16}
+    conv:
+      new: convolution(32, 4, 2, 1, False) + batch_norm + leaky_relu(0.2)
       growth: {filters: 16}
   organs:
     generator: {source: noise, cells: [convtrans], minimal: [projection, convtrans, convtrans], pinned: [first]}
-    discriminator: {cells: [conv], minimal: [conv, conv, conv]}
+    discriminator: {cells: [conv], minimal: [entry, conv, conv], pinned: [first]}
 
 frame-prediction:
   recipe: {optimizer: muon, learning_rate: 0.7, batch_size: 8}
