@@ -33,6 +33,14 @@ def shapes(count=180, side=12, seed=0):
     return images, np.array(CLASSES)[kinds]
 
 
+def handwriting(count, side=28):
+    """scikit-learn's digits, enlarged."""
+    from sklearn.datasets import load_digits
+
+    images = (Image.fromarray(np.uint8(15 * image)) for image in load_digits().images[:count])
+    return np.stack([image.resize((side, side)) for image in images])
+
+
 def drifting(count, frames=6, side=12):
     """Grey sequences of a bar that moves one pixel a frame, up or down."""
     rng = np.random.default_rng(0)

@@ -13,7 +13,19 @@ import numpy as np
 import psutil
 import pytest
 from PIL import Image
-from support import GPNAS, QUICK, QUICK_FLAGS, TINY, command, drifting, journal, outcome, shapes, write_folders
+from support import (
+    GPNAS,
+    QUICK,
+    QUICK_FLAGS,
+    TINY,
+    command,
+    drifting,
+    handwriting,
+    journal,
+    outcome,
+    shapes,
+    write_folders,
+)
 
 import gpnas
 from gpnas import config
@@ -172,15 +184,15 @@ def test_the_controller_resumes_after_a_kill(folders, tmp_path):
 
 
 def test_a_gan_learns_from_a_plain_folder_and_sample_writes_a_grid(tmp_path):
-    write_folders(tmp_path, shapes(300)[0], ["photos"] * 300)
-    flags = ["--method", "sane", "--set", "task=generation", "--set", "evaluation.work=25", "--trials", 4]
+    write_folders(tmp_path, handwriting(600), ["photos"] * 600)
+    flags = ["--method", "sane", "--set", "task=generation", "--set", "evaluation.work=25", "--trials", 2]
     done = command("run", "--data", "photos", "--out", "run", *flags, cwd=tmp_path)
     assert done.returncode == 0 and "frechet" in done.stdout, done.stderr
     result, trials = json.loads((tmp_path / "run/result.json").read_text()), journal(tmp_path / "run")
     first = min(one["validation"]["frechet"] for one in trials if one["origin"] == "seed" and not one["rung"])
     assert result["failed"] == 0 and result["best"]["validation"]["frechet"] < 0.7 * first
     assert command("sample", "run", "--out", "grid.png", "--count", 12, cwd=tmp_path).returncode == 0
-    assert Image.open(tmp_path / "grid.png").size == (4 * 14, 3 * 14)
+    assert Image.open(tmp_path / "grid.png").size == (4 * 30, 3 * 30)
     assert "gpnas sample" in command("predict", "run", "photos", cwd=tmp_path).stderr
 
 

@@ -158,7 +158,7 @@ def test_the_epidemic_beats_its_control_from_the_same_start(search):
 
 def test_the_papers_search_uses_the_data_modes_and_completes_the_top_five_by_reward(search, fake):
     changes = {"eosa.population": 12, "limits.parameters": 500_000}
-    result = search(config="eosa-breast-cancer", **changes, **{"data.labels": None})
+    result = search(config="eosa-breast-cancer", **changes)
     trials = read_trials(result.directory / "trials.jsonl")
     screened, completed = ([one for one in trials if one.rung == rung] for rung in (0, 3))
     assert max(one.notes["epoch"] for one in screened) == 5

@@ -215,12 +215,15 @@ def test_a_class_of_two_patients_is_tested_and_its_gap_reported(load):
     [
         ({"group": "^p"}, "finds no group in across/0000.png"),
         ({"group": "("}, "not a regular expression"),
-        ({"labels": "subtype"}, "BreakHis"),
     ],
 )
 def test_settings_that_do_not_suit_the_files(load, folders, settings, cause):
     with pytest.raises(UserError, match=cause):
         load(folders, **settings)
+
+
+def test_a_breakhis_setting_on_other_files_is_reported(load, folders, caplog):
+    assert len(load(folders, labels="subtype")[0].classes) == 3 and "data.labels has no effect" in caplog.text
 
 
 def test_a_patient_on_both_sides_of_the_users_split_is_refused(load, tmp_path):

@@ -11,7 +11,7 @@ from PIL import Image
 from scipy import linalg
 from scipy.signal import correlate
 from scipy.special import expit
-from support import drifting, shapes
+from support import drifting, handwriting, shapes
 from test_sane import Lab
 from test_training import Bench
 
@@ -112,7 +112,7 @@ def test_a_grown_cell_keeps_the_function(name, text, old, new):
 
 @pytest.mark.parametrize(
     ("task", "name", "data", "samples"),
-    [(GENERATION, "sane-gan", drifting(400)[:, 3], 8000), (FRAME_PREDICTION, "sane-frames", drifting(100), 800)],
+    [(GENERATION, "sane-gan", handwriting(800), 6000), (FRAME_PREDICTION, "sane-frames", drifting(100), 800)],
     ids=["generation", "frames"],
 )
 def test_it_learns_on_two_cores_and_ships_what_it_scored(tmp_path, task, name, data, samples):

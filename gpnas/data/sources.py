@@ -1,5 +1,6 @@
 """From what the user names as data to labelled splits: one source or several joined, with their groups."""
 
+import logging
 import os
 from collections import Counter
 from pathlib import Path
@@ -12,6 +13,8 @@ from gpnas.data.labelled import Labelled, Splits
 from gpnas.data.patients import from_names, is_breakhis
 from gpnas.data.settings import DataSettings
 from gpnas.errors import UserError
+
+log = logging.getLogger(__name__)
 
 
 def are_roots(source: Any) -> bool:
@@ -31,7 +34,9 @@ def read(source: Any, settings: DataSettings, labelled: bool = True) -> Splits:
 def check_breakhis(splits: Splits, settings: DataSettings) -> None:
     for key in ("labels", "magnification"):
         if getattr(settings, key) and not any(map(is_breakhis, splits.values())):
-            raise UserError(f"data.{key} needs files named as BreakHis's are, such as SOB_B_A-14-22549AB-40-001.png")
+            log.warning(
+                "data.%s has no effect: no file is named as BreakHis's are, such as SOB_B_A-14-22549AB-40-001", key
+            )
 
 
 def _read_root(root: Any, settings: DataSettings, labelled: bool) -> Splits:
