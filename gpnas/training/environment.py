@@ -18,6 +18,8 @@ DEFAULTS = {
     "TF_FORCE_GPU_ALLOW_GROWTH": "true",
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
 }
+# Keras imports TensorFlow to save and load under any back end, and with oneDNN on it announces itself.
+BESIDE_TENSORFLOW = {"TF_ENABLE_ONEDNN_OPTS": "0"}
 
 
 def choose_backend(name: str) -> str:
@@ -38,6 +40,7 @@ def worker_environment(backend: str, gpu: str | None, cores: int) -> dict[str, s
         **dict.fromkeys((*single, "TF_NUM_INTRAOP_THREADS"), "1"),
         "TF_NUM_INTEROP_THREADS": str(cores),
         "KERAS_BACKEND": backend,
+        **({} if backend == "tensorflow" else BESIDE_TENSORFLOW),
         **({} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu}),
     }
 
@@ -48,6 +51,8 @@ def start_keras() -> None:
         return
     for name, value in {**DEFAULTS, "KERAS_BACKEND": choose_backend("auto")}.items():
         os.environ.setdefault(name, value)
+    if os.environ["KERAS_BACKEND"] != "tensorflow":
+        os.environ.update(BESIDE_TENSORFLOW)
     standard_error = os.dup(2)
     with tempfile.TemporaryFile() as chatter:
         os.dup2(chatter.fileno(), 2)
