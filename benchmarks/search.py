@@ -7,6 +7,7 @@ Arguments after `--` go to `gpnas run`. Finished runs under --out are read, not 
 
 import argparse
 import json
+import shutil
 import statistics
 import subprocess
 import sys
@@ -30,6 +31,7 @@ def resident_bytes(process: psutil.Process) -> int:
 def measure(data: str, folder: Path, arguments: list[str]) -> dict:
     record = folder.with_name(f"{folder.name}.json")
     if not record.exists():
+        shutil.rmtree(folder, ignore_errors=True)  # a run that was stopped would not be a fair timing
         folder.parent.mkdir(parents=True, exist_ok=True)
         with folder.with_name(f"{folder.name}.log").open("w") as log:
             began, peak = time.monotonic(), 0

@@ -5,14 +5,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gpnas.api import EosaStrategy, load, resume, search, toolbox, train
+    from gpnas.api import EosaStrategy, export, load, report, resume, search, toolbox, train
     from gpnas.errors import UserError
+    from gpnas.estimator import ImageClassifier
     from gpnas.registry import mutation, objective, primitive
     from gpnas.types import Footprint, Image, Outcome, Pretrained, Range, Shape, State, Tensor, Vector, Weights
 
 __all__ = [
-    "EosaStrategy", "Footprint", "Image", "Outcome", "Pretrained", "Range", "Shape", "State", "Tensor", "UserError",
-    "Vector", "Weights", "load", "mutation", "objective", "primitive", "resume", "search", "toolbox", "train",
+    "EosaStrategy", "Footprint", "Image", "ImageClassifier", "Outcome", "Pretrained", "Range", "Shape", "State",
+    "Tensor", "UserError", "Vector", "Weights", "export", "load", "mutation", "objective", "primitive", "report",
+    "resume", "search", "toolbox", "train",
 ]  # fmt: skip
 
 # In a checkout, primitives/, seeds/ and configs/ lie beside this package; in a wheel they are inside it.
@@ -24,7 +26,7 @@ if not (Path(__file__).parent / "primitives").is_dir():
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `gpnas --help` loads nothing heavy."""
     if name in __all__:
-        for module in ("errors", "types", "registry", "api"):
+        for module in ("errors", "types", "registry", "api", "estimator"):
             if name in (members := vars(import_module(f"gpnas.{module}"))):
                 return members[name]
     raise AttributeError(f"module 'gpnas' has no attribute {name!r}")

@@ -16,11 +16,15 @@ from gpnas.data.sources import are_roots
 from gpnas.display import progress_display
 from gpnas.errors import UserError
 from gpnas.evaluation.budget import Decisions
+from gpnas.exporting import write_export
 from gpnas.files import write_text
 from gpnas.methods import METHODS
 from gpnas.methods.eosa.strategy import EosaStrategy as EosaStrategy
-from gpnas.run.directory import Result, RunDirectory
+from gpnas.run.directory import Result, RunDirectory, locate
+from gpnas.run.report import report_on
 from gpnas.run.session import Session
+from gpnas.training.models import open_model
+from gpnas.trust import is_trusted, remember
 
 Config = str | Path | None
 
@@ -51,23 +55,54 @@ def resume(
     trust: bool = False,
     progress: bool = True,
     started: float | None = None,
+    **changes: Any,
 ) -> Result:
-    """Go on with a run. `time` or `trials` is a new total budget; `data` says where its data is now."""
+    """Go on with a run. `time` or `trials` is a new total budget; `data` says where its data is now.
+
+    Of the other settings, only those that say where it runs may change, such as `workers` and `cluster`.
+    """
     started, run = started or monotonic(), RunDirectory.existing(directory)
     arrays, path = _arrays_or_path(_grouped(data, groups))
     budget = {key: value for key, value in (("time", time), ("trials", trials)) if value is not None}
-    settings = configs.load(run.config, {**budget, **path})
+    settings = configs.load(run.config, {**changes, **budget, **path})
     if run.decisions.exists() and Decisions.read(run.decisions).is_complete(settings.seconds, settings.trials):
         return Result.read(directory)
-    sources = plugins.read(run.plugins, trust)
+    sources, address = plugins.read(run.plugins, trust), settings.cluster.address
+    if address and address == configs.load(run.config, {}).cluster.address and not (trust or is_trusted(address)):
+        raise UserError(
+            f"this run would send the data to {address}, and run what comes back. Pass --trust (trust=True in Python)"
+            " if that scheduler is yours, or --set cluster.address=null to go on here"
+        )
+    if address:
+        remember(address)
     with Session(run, settings, sources, progress_display(progress), started, arrays) as session:
         write_text(run.config, configs.dump(settings))
         return session.search()
 
 
 def load(directory: str | Path, pick: str | None = None, trust: bool = False) -> Any:
-    """A run's best model, or the one on its front whose id is `pick`. `trust` allows someone else's plug-ins to run."""
-    return Result.read(directory).load(pick, trust)
+    """An exported model, or a run's best or `pick`. `trust` allows someone else's plug-ins to run."""
+    return open_model(*locate(directory, pick), trust)
+
+
+def export(
+    directory: str | Path,
+    out: str | Path,
+    *,
+    pick: str | None = None,
+    format: str = "keras",
+    int8: bool = False,
+    data: Any = None,
+    groups: Any = None,
+    trust: bool = False,
+) -> dict[str, Any]:
+    """Write a model as a folder that runs without gpnas, and return its check. `data` says where the run's is now."""
+    return write_export(Result.read(directory), Path(out), pick, format, int8, _grouped(data, groups), trust)
+
+
+def report(*directories: str | Path, out: str | Path | None = None) -> Path:
+    """Write a run's report again, or compare several runs."""
+    return report_on(directories, out)
 
 
 @contextmanager
@@ -108,8 +143,10 @@ def new_session(
     existed = settings.out is not None and Path(settings.out).exists()
     run = RunDirectory.create(settings.out)
     try:
-        write_text(run.config, configs.dump(settings))
         plugins.store(sources, run.plugins)
+        write_text(run.config, configs.dump(settings))  # last, as it says that the run can be resumed
+        if settings.cluster.address:
+            remember(settings.cluster.address)
         with Session(run, settings, sources, progress_display(progress), started, arrays) as session:
             yield session
     except UserError:

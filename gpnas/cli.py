@@ -28,35 +28,46 @@ def build_parser() -> argparse.ArgumentParser:
     predict = command("predict", "label images, as CSV; or predict the frames that follow sequences")
     sample = command("sample", "write a grid of a generator's images")
     evaluate = command("evaluate", "score a model on labelled data: its test split if it has one, or else all of it")
+    inspect = command("inspect", "check a data set, and show its classes, sizes, splits and faults")
+    report = command("report", "write a run's report as one HTML file, or compare several runs")
+    export = command("export", "write a model as a folder that runs without gpnas")
     primitives = command("primitives", "list what the search can use")
 
-    for one in (resume, show, sample):
+    for one in (resume, show, sample, export):
         one.add_argument("directory", metavar="DIR")
     for one in (predict, evaluate):
-        one.add_argument("model", metavar="MODEL", help="a run directory")
-    for one in (predict, evaluate, sample):
+        one.add_argument("model", metavar="MODEL", help="a run directory, or an exported model")
+    for one in (predict, evaluate, sample, export):
         one.add_argument("--pick", metavar="ID", help="a model on the front (default: the best)")
     predict.add_argument("paths", metavar="PATH", nargs="+", help="image files or folders")
     predict.add_argument("--out", metavar="FOLDER", help="for predicted frames")
     sample.add_argument("--out", metavar="FILE", help="an image file (default: samples.png in DIR)")
     sample.add_argument("--count", type=int, default=100, metavar="N")
     sample.add_argument("--seed", type=int, default=0, metavar="N")
-    evaluate.add_argument("data", metavar="DATA", nargs="+")
+    for one in (evaluate, inspect):
+        one.add_argument("data", metavar="DATA", nargs="+")
+    report.add_argument("directories", metavar="DIR", nargs="+")
+    report.add_argument("--out", metavar="FILE", help="default: report.html in DIR, or comparison.html here")
+    export.add_argument("--format", choices=("keras", "onnx", "litert"), default="keras")
+    export.add_argument("--int8", action="store_true", help="quantise, and measure what that costs")
+    export.add_argument("--out", metavar="FOLDER", required=True)
+    export.add_argument("--data", metavar="PATH", action="append", help="the run's data, if it has moved")
     for one in (run, train, resume):
         one.add_argument("--data", metavar="PATH", action="append", help=DATA_HELP)
         one.add_argument("--time", metavar="T", help="budget for the whole command, such as 90s, 5m or 1h")
+        one.add_argument("--workers", type=int, metavar="N")
     for one in (run, resume):
         one.add_argument("--trials", type=int, metavar="N", help="candidates to search; alone, the run is repeatable")
     run.add_argument("--method", help="gp (the default), random, morphism, sane or eosa")
-    for one in (run, train):
+    for one in (run, train, inspect):
         one.add_argument("--seed", type=int, metavar="N")
-        one.add_argument("--workers", type=int, metavar="N")
+    for one in (run, train):
         one.add_argument("--out", metavar="DIR", help="the run directory (default: a new one under runs/)")
-    for one in (run, train, evaluate, primitives):
+    for one in (run, train, resume, evaluate, inspect, primitives):
         one.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="any setting; VALUE is YAML")
-    for one in (resume, predict, evaluate, sample):
+    for one in (resume, predict, evaluate, sample, export):
         one.add_argument("--trust", action="store_true", help="run the plug-in code stored with someone else's run")
-    for one in (show, evaluate, primitives):
+    for one in (show, evaluate, inspect, primitives):
         one.add_argument("--json", action="store_true")
     return parser
 
@@ -78,4 +89,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
     except BrokenPipeError:  # as in `gpnas predict ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:  # a full disk, or a folder that may not be written
+        remedy = "; mend that, and `gpnas resume` goes on" * (arguments.command in ("run", "train", "resume"))
+        print(f"gpnas: error: {error}{remedy}", file=sys.stderr)
+        return 2
     return 0

@@ -10,8 +10,8 @@ from typing import Any
 
 from gpnas import tables
 from gpnas.errors import UserError
-from gpnas.files import write_rows
-from gpnas.run.directory import Result, RunDirectory
+from gpnas.files import read_versioned, write_rows
+from gpnas.run.directory import Result, RunDirectory, locate
 
 OPTIONS = ("data", "method", "time", "trials", "seed", "workers", "out")
 MAX_SAMPLES = 10_000
@@ -31,6 +31,7 @@ def resume(arguments: Namespace) -> None:
     from gpnas import api
 
     options = {name: getattr(arguments, name) for name in ("time", "trials", "data", "trust", "started")}
+    options = {**options, **_overrides(arguments, ("workers",))}
     try:
         _print_result(api.resume(arguments.directory, **options))
     except KeyboardInterrupt:
@@ -46,24 +47,29 @@ def show(arguments: Namespace) -> None:
 
 
 def predict(arguments: Namespace) -> None:
-    result = Result.read(arguments.model)
-    if result.task == "generation":
+    task = _task_of(arguments.model, arguments.pick)
+    if task == "generation":
         raise UserError(f"{arguments.model} holds generators, which read no images: use `gpnas sample`")
-    if (result.task == "frame-prediction") != bool(arguments.out):
+    if (task == "frame-prediction") != bool(arguments.out):
         raise UserError("--out FOLDER is where a frame predictor writes its frames; a classifier takes none")
-    write_rows(sys.stdout, (_predict_frames if arguments.out else _classify)(result, arguments))
+    if arguments.out:
+        write_rows(sys.stdout, _predict_frames(_load(arguments.model, arguments), arguments))
+        return
+    from gpnas.data.image_files import list_inputs
+
+    paths = list_inputs(arguments.paths)
+    _load(arguments.model, arguments, light=True).print_labels(paths)
 
 
 def sample(arguments: Namespace) -> None:
     from gpnas.data.output import write_image
 
-    result = Result.read(arguments.directory)
-    if result.task != "generation":
-        raise UserError(f"{arguments.directory} is a run of the task {result.task}; only generation makes samples")
+    if (task := _task_of(arguments.directory, arguments.pick)) != "generation":
+        raise UserError(f"{arguments.directory} is a run of the task {task}; only generation makes samples")
     if not 1 <= arguments.count <= MAX_SAMPLES or arguments.seed < 0:
         raise UserError(f"--count must be from 1 to {MAX_SAMPLES:,}, and --seed not negative")
-    out = Path(arguments.out or result.directory / "samples.png")
-    write_image(out, result.load(arguments.pick, arguments.trust).grid(arguments.count, arguments.seed))
+    out = Path(arguments.out or Path(arguments.directory, "samples.png"))
+    write_image(out, _load(arguments.directory, arguments).grid(arguments.count, arguments.seed))
     print(out)
 
 
@@ -71,10 +77,38 @@ def evaluate(arguments: Namespace) -> None:
     from gpnas.config import load
 
     reading = load(None, _overrides(arguments, ())).data.model_dump(exclude_unset=True)
-    model = Result.read(arguments.model).load(arguments.pick, arguments.trust)
+    model = _load(arguments.model, arguments)
     model.reading = {**model.reading, **reading}
     scores = model.evaluate(arguments.data[0] if len(arguments.data) == 1 else arguments.data)
     print(json.dumps(scores) if arguments.json else "\n".join(tables.scores(scores)))
+
+
+def inspect(arguments: Namespace) -> None:
+    from gpnas.config import load
+    from gpnas.data.dataset import read
+    from gpnas.data.survey import Survey
+    from gpnas.spec.tasks import TASKS
+
+    settings = load(None, _overrides(arguments))
+    options = TASKS[settings.task], settings.data, settings.seed
+    facts = Survey(read(settings.data.path, *options), *options).to_json()
+    print(json.dumps(facts, indent=1) if arguments.json else "\n".join(tables.survey(facts)))
+
+
+def report(arguments: Namespace) -> None:
+    from gpnas.run.report import report_on
+
+    print(report_on(arguments.directories, arguments.out))
+
+
+def export(arguments: Namespace) -> None:
+    from gpnas.exporting import write_export
+    from gpnas.exporting.card import describe
+
+    result, data = Result.read(arguments.directory), arguments.data
+    options = arguments.pick, arguments.format, arguments.int8, data, arguments.trust
+    record = write_export(result, Path(arguments.out), *options)
+    print(f"{arguments.out}: model {record['model']['id']} as {arguments.format}; {describe(record['check'])}")
 
 
 def primitives(arguments: Namespace) -> None:
@@ -95,21 +129,25 @@ def primitives(arguments: Namespace) -> None:
     print(json.dumps(rows, indent=1) if arguments.json else "\n".join(lines))
 
 
-def _classify(result: Result, arguments: Namespace) -> Iterator[list[Any]]:
-    from gpnas.data.images import list_inputs
-
-    paths = list_inputs(arguments.paths)
-    model = result.load(arguments.pick, arguments.trust)
-    answers = model.predict_proba(paths)
-    yield ["path", "label", "confidence"]
-    for path, row in zip(paths, answers, strict=True):
-        yield [path, model.classes[row.argmax()], f"{row.max():.4f}"]
+def _task_of(path: str, pick: str | None) -> str:
+    return read_versioned(locate(path, pick)[0] / "pipeline.json")["task"]
 
 
-def _predict_frames(result: Result, arguments: Namespace) -> Iterator[list[Any]]:
+def _load(path: str, arguments: Namespace, light: bool = False) -> Any:
+    """A `light` classifier only predicts, and in ONNX or LiteRT starts sooner."""
+    folders = locate(path, arguments.pick)
+    if light and not (folders[0] / "model.keras").exists():
+        from gpnas.runtime.labeller import Labeller
+
+        return Labeller.open(*folders, arguments.trust)
+    from gpnas.training.models import open_model
+
+    return open_model(*folders, arguments.trust)
+
+
+def _predict_frames(model: Any, arguments: Namespace) -> Iterator[list[Any]]:
     from gpnas.data.output import write_image
 
-    model = result.load(arguments.pick, arguments.trust)
     yield ["sequence", "frames"]
     for path in arguments.paths:
         for name, frames in model.forecasts(path):

@@ -12,11 +12,13 @@ from ruamel.yaml import YAML, YAMLError
 
 from gpnas.data.readers import NAMED_DATASETS
 from gpnas.errors import UserError, suggest
+from gpnas.run.directory import Result
 from gpnas.run.settings import Settings
 from gpnas.spec.tasks import CLASSIFICATION, TASKS
 from gpnas.trees import seeds
 
 Tree = dict[str, Any]
+MAX_BYTES, MAX_VALUES = 1 << 20, 50_000
 
 
 def bundled() -> list[str]:
@@ -56,10 +58,17 @@ def dump(settings: Settings) -> str:
 
 
 def _parse(text: str | bytes, name: str) -> Any:
+    if len(text) > MAX_BYTES:
+        raise UserError(f"{name} is over the limit for a config, {MAX_BYTES >> 20} MiB")
     try:
-        return YAML(typ="safe", pure=True).load(text)
-    except (YAMLError, RecursionError) as error:
+        values = [YAML(typ="safe", pure=True).load(text)]
+    except (YAMLError, RecursionError, ValueError, TypeError) as error:
         raise UserError(f"{name} is not valid YAML: {error}") from None
+    for value in values:  # aliases can make a few lines stand for billions of values, or for themselves
+        values += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+        if len(values) > MAX_VALUES:
+            raise UserError(f"{name} is over the limit for a config, {MAX_VALUES:,} values")
+    return values[0]
 
 
 def _read(config: str | Path) -> Tree:
@@ -70,7 +79,8 @@ def _read(config: str | Path) -> Tree:
             hint = "; for data, use --data" if path.is_dir() else ""
             raise UserError(f"{config} is not a config file, nor one of {', '.join(bundled())}{hint}")
         path = Path(str(files("gpnas.configs") / f"{name}.yaml"))
-    tree = _parse(path.read_bytes(), str(path)) or {}
+    with path.open("rb") as file:
+        tree = _parse(file.read(MAX_BYTES + 1), str(path)) or {}
     if not isinstance(tree, dict):
         raise UserError(f"{path} must map keys to values")
     return _anchored(_long_form(tree), path.absolute().parent)
@@ -97,6 +107,12 @@ def _anchored(tree: Tree, folder: Path) -> Tree:
     def read_in(source: str) -> str:
         return seeds.seed_text(absolute(source)) + "\n" if seeds.is_file(source) else source
 
+    def expand(source: Any) -> list[Any]:
+        """A run directory stands for the genomes of its front."""
+        if isinstance(source, str | Path) and seeds.is_file(str(source)) and os.path.isdir(absolute(str(source))):
+            return [member.expression for member in Result.read(absolute(str(source))).front]
+        return [source]
+
     rules: dict[tuple[str, ...], Callable[[str], str]] = {
         ("data", "path"): lambda path: (
             path if path in NAMED_DATASETS and not (folder / path).exists() else absolute(path)
@@ -106,6 +122,7 @@ def _anchored(tree: Tree, folder: Path) -> Tree:
         ("gp", "seeds"): read_in,
         ("sane", "seeds"): read_in,
         ("eosa", "seeds"): read_in,
+        ("morphism", "seeds"): str,
         ("out",): str,
     }
 
@@ -113,7 +130,8 @@ def _anchored(tree: Tree, folder: Path) -> Tree:
         if isinstance(value, dict):
             return {key: visit(inner, (*keys, key)) for key, inner in value.items()}
         if isinstance(value, list | tuple) and keys in rules:
-            return [visit(item, keys) for item in value]
+            items = [one for item in value for one in expand(item)] if keys[-1] == "seeds" else value
+            return [visit(item, keys) for item in items]
         return rules[keys](str(value)) if keys in rules and isinstance(value, str | Path) else value
 
     return visit(tree, ())

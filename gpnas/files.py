@@ -1,8 +1,10 @@
 """Files that a kill never leaves half written: versioned JSON, and CSV that is safe to open."""
 
 import csv
+import io
 import json
 import os
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,23 +17,39 @@ FORMAT = 1
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a path to write to, which takes the place of `path` if the block ends well."""
+def atomic(path: Path, durable: bool = False) -> Iterator[Path]:
+    """Yield a path for a file or folder, which takes the place of `path` if the block ends well.
+
+    A `durable` file is on the disk by then, and outlasts a power cut.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid4().hex}{path.suffix}")
     try:
         yield partial
+        if durable:
+            with partial.open("ab") as file:
+                os.fsync(file.fileno())
         os.replace(partial, path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or f"{error}: is the disk full?", str(path)) from error
     finally:
-        partial.unlink(missing_ok=True)
+        shutil.rmtree(partial) if partial.is_dir() else partial.unlink(missing_ok=True)
+
+
+def user_folder(variable: str, default: str) -> Path:
+    """gpnas's own, under one of the XDG base directories."""
+    base = Path(os.environ.get(variable, ""))
+    return (base if base.is_absolute() else Path.home() / default) / "gpnas"  # a relative one could lead into a run
 
 
 def write_text(path: Path, text: str) -> None:
-    with atomic(path) as partial:
+    with atomic(path, durable=True) as partial:
         partial.write_text(text, encoding="utf-8")
 
 
 def write_rows(file: TextIO, rows: Iterable[Iterable[Any]]) -> None:
+    if isinstance(file, io.TextIOWrapper):
+        file.reconfigure(errors="surrogateescape")  # a file's name need not be valid text
     csv.writer(file, lineterminator="\n").writerows(map(_as_text, row) for row in rows)
 
 
@@ -49,6 +67,6 @@ def read_versioned(path: Path) -> dict[str, Any]:
 
 def _as_text(cell: Any) -> Any:
     """A spreadsheet would run a cell that starts like a formula; after an apostrophe it stays text."""
-    if not isinstance(cell, str) or not cell.startswith(("=", "+", "-", "@")):
+    if not isinstance(cell, str) or not cell.startswith(("=", "+", "-", "@", "\t", "\r")):
         return cell
     return cell if cell[0] in "+-" and cell[1:].replace(".", "", 1).isdecimal() else f"'{cell}"

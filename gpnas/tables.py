@@ -7,6 +7,7 @@ from gpnas.run.directory import Result
 from gpnas.spec.tasks import headline
 
 MOST_COLUMNS = 12  # of a confusion matrix
+MOST_LISTED = 5
 
 
 def front(result: Result) -> Iterator[str]:
@@ -23,6 +24,9 @@ def front(result: Result) -> Iterator[str]:
         )
     yield ""
     yield from (f"{member.id}: {member.expression}" for member in result.front)
+    if total := sum(result.account.values()):
+        yield "\nWhere the time went:"
+        yield from (f"  {name:20} {own:7.1f} s {own / total:5.0%}" for name, own in result.account.items())
     yield from (f"\nNote: {warning}." for warning in result.warnings)
 
 
@@ -38,6 +42,33 @@ def scores(scores: dict[str, Any]) -> Iterator[str]:
     columns = {"class": names, "images": list(map(sum, matrix)), **scores["by_class"]}
     if len(names) <= MOST_COLUMNS:
         columns |= {f"as {name}": [row[at] for row in matrix] for at, name in enumerate(names)}
+    yield from _table(columns)
+
+
+def survey(facts: dict[str, Any]) -> Iterator[str]:
+    sizes = [f"{size} ({count:,})" for size, count in facts["sizes"].items()]
+    shape = "x".join(map(str, facts["shape"]))
+    yield f"{facts['images']:,} images in {len(facts['classes'])} classes, worked on at {shape}"
+    yield f"sizes as read: {', '.join(sizes[:MOST_LISTED])}{_more(sizes)}"
+    yield f"groups (patients): {facts['groups'] or 'none known'}"
+    columns = {"class": [*facts["classes"], "all"], "images": [*facts["classes"].values(), facts["images"]]}
+    for name, split in facts["splits"].items():
+        columns[name if split["given"] else f"{name} (cut)"] = [*split["classes"].values(), split["images"]]
+    yield from _table(columns)
+    duplicates, unreadable = list(map(" = ".join, facts["duplicates"])), list(facts["unreadable"].values())
+    for heading, lines in (("sets of identical images (duplicates)", duplicates), ("unreadable files", unreadable)):
+        yield f"\n{heading}: {len(lines)}"
+        yield from (f"  {line}" for line in [*lines[:MOST_LISTED], _more(lines).strip()] if line)
+    yield from (f"\nNote: {warning}." for warning in facts["warnings"])
+    if facts["refusal"]:
+        yield f"\nA run would be refused: {facts['refusal']}."
+
+
+def _more(items: list[str]) -> str:
+    return f" and {len(items) - MOST_LISTED} more; see --json" if len(items) > MOST_LISTED else ""
+
+
+def _table(columns: dict[str, Any]) -> Iterator[str]:
     cells = [[heading, *map(_cell, values)] for heading, values in columns.items()]
     widths = [max(map(len, column)) for column in cells]
     yield ""

@@ -2,6 +2,7 @@ import os
 import signal
 
 import pytest
+from huggingface_hub.constants import HF_HOME
 from support import FakePool, shapes, write_folders
 
 import gpnas
@@ -15,6 +16,7 @@ os.environ.update({**DEFAULTS, **os.environ})
 @pytest.fixture(scope="session", autouse=True)
 def private_trust_store(tmp_path_factory):
     os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("user"))
+    os.environ["XDG_CACHE_HOME"], os.environ["HF_HOME"] = str(tmp_path_factory.mktemp("cache")), HF_HOME
 
 
 @pytest.fixture(autouse=True)

@@ -2,21 +2,29 @@
 
 import json
 import math
+import os
 import random
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 from PIL import Image
 
+from gpnas import plugins
+from gpnas.evaluation.hardware import Hardware
 from gpnas.evaluation.pool import Done
+from gpnas.files import atomic
+from gpnas.spec.steps import probe_step
 from gpnas.training.jobs import Device, Trained, TrialFailed
 
 ROOT = Path(__file__).parent.parent
 GPNAS = [sys.executable, "-m", "gpnas"]
+FULL = bool(os.environ.get("GPNAS_FULL_TESTS"))
 CLASSES = ("across", "blob", "down")
 # Short trainings of a few layers, so that a real search takes seconds.
 QUICK = {"backbones": [], "evaluation.work": 2}
@@ -62,6 +70,22 @@ def command(*arguments, **options):
     return subprocess.run([*GPNAS, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options)
 
 
+def start(arguments, out, trials, program=GPNAS, **options):
+    """Start a run, and return once it has finished that many trainings."""
+    process = psutil.Popen([*program, *map(str, arguments)], stdout=subprocess.PIPE, text=True, **options)
+    while not (out / "trials.jsonl").exists() or len(journal(out)) < trials:
+        assert process.poll() is None
+        time.sleep(0.05)
+    return process
+
+
+def ended(processes):
+    psutil.wait_procs(processes, 10)
+    with suppress(psutil.NoSuchProcess):
+        return all(not one.is_running() or one.status() == psutil.STATUS_ZOMBIE for one in processes)
+    return True
+
+
 def journal(run):
     return [json.loads(line) for line in (Path(run) / "trials.jsonl").read_text().split("\n")[:-1]]
 
@@ -72,23 +96,45 @@ def outcome(run):
     return trials, json.loads((Path(run) / "result.json").read_text())["front"]
 
 
+def fake_training(job, place):
+    """Accuracy grows with convolution blocks, size and training."""
+    plan, effort = job.plan, job.effort
+    blocks = sum(
+        layer.op in ("conv_block", "residual", "convolution", "penalised_conv") for layer in plan.candidate.layers
+    )
+    merit = (blocks + math.log10(plan.parameters) + job.seed % 100 / 1000) * (effort.samples + job.age) ** 0.15
+    scores = {"accuracy": 1 - 2 / merit, "balanced_accuracy": 1 - 2 / merit, "loss": 1 / merit}
+    scores |= dict.fromkeys(place.measures, plan.macs / 100000.0)
+    if place.task != "classification":
+        scores = dict.fromkeys(place.measures or ["bce"], 1 / merit)
+    with atomic(place.checkpoints / f"{job.checkpoint}.npz") as partial:
+        partial.write_text(json.dumps(scores))
+    return Trained(scores, effort.images, effort.samples, {"train": 0.001}, job.age)
+
+
+def fake_shipping(job, place):
+    job.folder.mkdir(parents=True, exist_ok=True)
+    return dict.fromkeys(job.splits, json.loads((place.checkpoints / f"{job.checkpoint}.npz").read_text()))
+
+
 class FakePool:
-    """Stands in for the workers. Accuracy grows with convolution blocks, size and training; jobs end in any order."""
+    """Stands in for the workers. Jobs end in any order."""
 
     jobs: list
     fails = staticmethod(lambda job: False)
     before_job = staticmethod(lambda job: None)
-    gpu = False
+    gpu, speed = False, 1.0
     pace = 0.0  # seconds slept for each modelled second
 
-    def __init__(self, backend, hardware, size):
-        self.size, self.threads, self.jitter = size, ThreadPoolExecutor(size), random.Random()
+    def __init__(self, backend, size):
+        self.size, self.hardware = size or 2, Hardware.find()
+        self.threads, self.jitter = ThreadPoolExecutor(self.size), random.Random()
 
     def open(self, place):
         self.place = place
         place.checkpoints.mkdir(exist_ok=True)
 
-    def submit(self, name, *arguments, timeout=None):
+    def submit(self, name, *arguments, **limits):
         return self.threads.submit(self._run, name, arguments)
 
     def abandon(self, jobs):
@@ -103,7 +149,7 @@ class FakePool:
         return Done(getattr(self, name)(*arguments), started, time.monotonic())
 
     def measure(self):
-        return Device(1.0, self.gpu, "tensorflow")
+        return Device(self.speed, self.gpu, "tensorflow")
 
     def train(self, job):
         self.before_job(job)
@@ -115,19 +161,12 @@ class FakePool:
             plan.cost.setup + effort.samples * plan.cost.per_sample(plan.candidate.recipe.batch_size) / effort.cores
         )
         time.sleep(self.pace * min(modelled, effort.seconds or modelled))
-        blocks = sum(
-            layer.op in ("conv_block", "residual", "convolution", "penalised_conv") for layer in plan.candidate.layers
-        )
         assert not job.start_from or (self.place.checkpoints / f"{job.start_from}.npz").exists()
-        merit = (blocks + math.log10(plan.parameters) + job.seed % 100 / 1000) * (effort.samples + job.age) ** 0.15
-        scores = {"accuracy": 1 - 2 / merit, "balanced_accuracy": 1 - 2 / merit, "loss": 1 / merit}
-        scores |= dict.fromkeys(self.place.measures, plan.macs / 100000.0)
-        if self.place.task != "classification":
-            scores = dict.fromkeys(self.place.measures or ["bce"], 1 / merit)
-        (self.place.checkpoints / f"{job.checkpoint}.npz").write_text(json.dumps(scores))
-        return Trained(scores, effort.images, effort.samples, {}, job.age)
+        return fake_training(job, self.place)
 
     def ship(self, job):
         self.jobs.append(job)
-        job.folder.mkdir(parents=True, exist_ok=True)
-        return dict.fromkeys(job.splits, json.loads((self.place.checkpoints / f"{job.checkpoint}.npz").read_text()))
+        return fake_shipping(job, self.place)
+
+    def probe_step(self, op, params, shapes):
+        return probe_step(plugins.load(self.place.plugins)[op], params, shapes)

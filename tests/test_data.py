@@ -11,7 +11,8 @@ from support import CLASSES, shapes, write_folders
 from gpnas.data import readers
 from gpnas.data.cache import ArrayCache
 from gpnas.data.dataset import prepare
-from gpnas.data.images import decode, list_inputs, to_unit
+from gpnas.data.image_files import decode, list_inputs
+from gpnas.data.images import to_unit
 from gpnas.data.settings import DataSettings
 from gpnas.errors import UserError
 from gpnas.spec.tasks import CLASSIFICATION
@@ -183,12 +184,6 @@ def test_one_hot_labels_are_read_as_classes(load):
 def test_bad_data_is_refused_with_its_cause(load, source, cause):
     with pytest.raises(UserError, match=cause):
         load(source)
-
-
-def test_an_unreadable_image_is_named(load, tmp_path):
-    (write_folders(tmp_path, *shapes(12)) / "blob/broken.jpg").write_bytes(b"not an image")
-    with pytest.raises(UserError, match=r"broken\.jpg"):
-        load(tmp_path)
 
 
 def test_inputs_are_walked_in_order_and_spelt_as_given(tmp_path, monkeypatch):

@@ -3,12 +3,18 @@
 import random
 import re
 import runpy
+import shlex
+import subprocess
+import sys
 
+import numpy as np
 import pytest
 from deap import algorithms, base, benchmarks, creator, tools
-from support import ROOT, journal
+from support import ROOT, journal, shapes, write_folders
 
 import gpnas
+from gpnas import config
+from gpnas.cli import build_parser
 from gpnas.methods.gp import RATES
 from gpnas.registry import built_in
 from gpnas.trees.parser import parse
@@ -57,3 +63,25 @@ def test_the_examples_of_eosa_run(search):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_python_page_runs_as_a_script_without_a_guard(tmp_path):
+    write_folders(tmp_path / "photos", *shapes())
+    write_folders(tmp_path / "new-photos", *shapes(6, seed=1))
+    np.savez(tmp_path / "arrays.npz", *shapes(), np.arange(180) // 9, *shapes(30, seed=2))
+    code = "\n".join(re.findall(r"```python\n(.*?)```", (DOCS / "python.md").read_text(), re.S))
+    code = code.replace('time="5m"', "trials=2, backbones=[], evaluation={'work': 2}")
+    (tmp_path / "script.py").write_text(
+        f"import numpy\nx, y, patients, x_new, y_new = numpy.load('arrays.npz').values()\n{code}"
+    )
+    subprocess.run([sys.executable, "script.py"], cwd=tmp_path, check=True)
+    assert (tmp_path / "model/predict.py").exists() and (tmp_path / "classifier.joblib").exists()
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda page: page.name)
+def test_the_commands_shown_are_valid(page):
+    for line in re.findall(r"^gpnas ([a-z]+ (?:--|[\w/]).*)$", "\n".join(page.read_text().split("```")[1::2]), re.M):
+        arguments = build_parser().parse_args(shlex.split(line, comments=True))
+        name = getattr(arguments, "config", None)
+        changes = dict(map(config.parse_assignment, getattr(arguments, "set", ())))
+        assert config.load(None if name is None or name.endswith(".yaml") else name, {"method": "sane", **changes})

@@ -6,24 +6,23 @@ import os
 import pty
 import signal
 import subprocess
-import time
-from contextlib import suppress
 
 import numpy as np
-import psutil
 import pytest
 from PIL import Image
 from support import (
-    GPNAS,
+    FULL,
     QUICK,
     QUICK_FLAGS,
     TINY,
     command,
     drifting,
+    ended,
     handwriting,
     journal,
     outcome,
     shapes,
+    start,
     write_folders,
 )
 
@@ -34,15 +33,6 @@ from gpnas.methods import METHODS
 
 def search(folders, out, *more):
     return ["run", "--data", folders, "--trials", 9, "--workers", 2, "--out", out, *QUICK_FLAGS, *more]
-
-
-def start(arguments, out, trials, **options):
-    """Start a run, and return once it has finished that many trainings."""
-    process = psutil.Popen([*GPNAS, *map(str, arguments)], stdout=subprocess.PIPE, text=True, **options)
-    while not (out / "trials.jsonl").exists() or len(journal(out)) < trials:
-        assert process.poll() is None
-        time.sleep(0.05)
-    return process
 
 
 @pytest.fixture(scope="module")
@@ -92,10 +82,7 @@ def test_a_killed_run_leaves_no_worker_and_resumes_to_the_same_result(finished, 
     workers = process.children()
     process.kill()
     process.communicate()
-    psutil.wait_procs(workers, 10)
-    for worker in workers:
-        with suppress(psutil.NoSuchProcess):
-            assert worker.status() == psutil.STATUS_ZOMBIE
+    assert workers and ended(workers)
     before = journal(tmp_path / "run")
     assert "gpnas resume" in command("show", tmp_path / "run").stdout
     assert command("resume", tmp_path / "run").returncode == 0
@@ -221,7 +208,7 @@ def test_a_frame_predictor_learns_from_folders_and_predict_writes_frames(tmp_pat
 def test_every_bundled_config_runs_on_stand_in_data(name, tmp_path, request):
     write_folders(tmp_path / "data", *shapes(30, side=32))
     # The large backbones are downloaded only by the full checks.
-    settings, quick, changes = config.load(name, {}), not os.environ.get("GPNAS_FULL_TESTS"), ["evaluation.work=2"]
+    settings, quick, changes = config.load(name, {}), not FULL, ["evaluation.work=2"]
     if METHODS[settings.method].pretrained and settings.backbones != []:
         request.getfixturevalue("mobilenet")
         changes += ["backbones=[mobilenet_v3]"] * quick

@@ -11,8 +11,9 @@ from support import TINY, journal, outcome, shapes
 
 import gpnas
 from gpnas.data.pretrained import WeightsUnavailable
-from gpnas.evaluation import hardware
+from gpnas.evaluation import hardware, pool, process
 from gpnas.methods import METHODS
+from gpnas.training import environment
 from gpnas.training.jobs import ShipJob, TrainJob
 
 every_method = pytest.mark.parametrize("method", METHODS)
@@ -269,3 +270,58 @@ def test_a_search_leaves_the_callers_random_generator_alone(search):
     state = random.getstate()
     search(trials=8)
     assert random.getstate() == state
+
+
+def test_the_seeds_alone(search):
+    assert {
+        (one["origin"], one["generation"])
+        for one in journal(search(trials=50, gp={"generations": 0, "newcomers": 0}).directory)
+    } == {("seed", 0)}
+
+
+@every_method
+def test_a_front_seeds_the_next_run(search, method):
+    first = search("first", method=method, trials=20)
+    seeds = {METHODS[method].section: {"seeds": [first.directory]}}
+    second = search(data=shapes(side=32, seed=5), method=method, trials=12, **seeds)
+    starters = {one["expression"] for one in journal(second.directory) if one["origin"] == "seed"}
+    assert starters == {member.expression for member in first.front}
+
+
+def test_a_result_is_a_table_a_data_frame_and_an_account(search):
+    result = search("<b>", trials=12)
+    frame, page = result.trials_frame(), result._repr_html_()
+    assert len(frame) == len(journal(result.directory)) and frame["validation.accuracy"].between(0, 1).all()
+    assert page.count("<tr>") == len(result.front) + 1 and "<b>" not in page and "&lt;b&gt;" in page
+    assert sum(result.account.values()) == pytest.approx(result.seconds, abs=0.4)
+
+
+def test_a_gpu_is_given_longer_trainings_and_time_to_compile(search, fake):
+    fake.gpu, fake.speed = True, 500.0
+    search(data=shapes(6000, side=32), time="9m", trials=14)
+    screenings = [job for job in trainings(fake) if job.checkpoint.endswith("-0")]
+    assert min(job.effort.seconds for job in screenings) > 10
+    assert np.median([job.effort.samples for job in screenings]) > 4 * 4200
+    assert max(job.plan.macs for job in screenings) > 1e8
+
+
+def test_auto_takes_jax_only_where_it_can_use_a_gpu(monkeypatch):
+    monkeypatch.delenv("KERAS_BACKEND", raising=False)
+    for installed, gpu, chosen in [
+        ("jax_cuda12_plugin", True, "jax"),
+        ("jax_cuda12_plugin", False, "tensorflow"),
+        ("", True, "tensorflow"),
+    ]:
+        monkeypatch.setattr(environment, "find_spec", {"tensorflow": 1, "jax": 1, installed: 1}.get)
+        assert environment.choose_backend("auto", gpu) == chosen
+
+
+def test_each_gpu_has_its_own_workers(monkeypatch):
+    gpus, given = (hardware.Gpu("0", True), hardware.Gpu("1", True)), []
+    monkeypatch.setattr(hardware.Hardware, "find", lambda: hardware.Hardware(16, gpus))
+    monkeypatch.setattr(
+        process.Worker, "_spawn", lambda worker: given.append(worker.environment["CUDA_VISIBLE_DEVICES"])
+    )
+    monkeypatch.setattr(pool.Pool, "employ", lambda *_: None)
+    pool.Pool("auto", 6)
+    assert Counter(given) == {"0": 3, "1": 3}

@@ -231,3 +231,17 @@ def test_failures_and_stops_are_told_apart_from_bugs(bench):
     bench.workshop.stop.set()
     with pytest.raises(Interrupted):
         bench.train(TINY)
+
+
+@pytest.mark.skipif(keras.backend.backend() != "jax", reason="only JAX fuses steps")
+def test_fused_steps_learn_as_single_ones_do(tmp_path):
+    text = "learner(image, global_max_pool(dropout(conv_block(data, 8), 0.1)), 'muon', 1.0, 16, 'shift')"
+    single, fused = (Bench(tmp_path / str(steps), fused_steps=steps).train(text, 3328) for steps in (1, 13))
+    assert fused.samples == single.samples and fused.validation["accuracy"] > 0.9
+    assert fused.validation["loss"] != single.validation["loss"] == pytest.approx(fused.validation["loss"], abs=0.1)
+
+
+def test_running_out_of_memory_fails_the_trial(bench, monkeypatch):
+    monkeypatch.setattr(trainer.Trainer, "train", lambda *_: keras.ops.ones((1 << 22, 1 << 22)).block_until_ready())
+    with pytest.raises(TrialFailed, match="out of memory"):
+        bench.train(TINY)

@@ -225,3 +225,25 @@ def test_add_step_lengthens_the_chain():
         sum(node.ret is IMAGES and node.arity > 0 for node in child) for (child,) in results(operators.add_step, FIRST)
     ]
     assert min(steps) == 2
+
+
+WORDS = [*sorted(PSET.genes)[::9], "learner", "conv_block", "dense", "image", "data", "halve", "__import__", "eval"]
+CALLS = st.recursive(
+    st.sampled_from([*WORDS, "'relu'", "'os'", "None", "-0.0", "1e999", "[]", "{[]}", "9" * 5000])
+    | st.integers().map(str),
+    lambda inner: st.builds(
+        lambda name, parts: f"{name}({', '.join(parts)})",
+        st.sampled_from(WORDS),
+        st.lists(st.builds("{}{}".format, st.sampled_from(["", "", "", "*", "**", "kernel=", "-"]), inner), max_size=4),
+    ),
+)
+
+
+@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@given(st.text(max_size=30) | CALLS | CALLS.map("learner(image, {})".format))
+def test_any_text_is_refused_or_reads_back_the_same(text):
+    try:
+        parsed = tree(text)
+    except UserError:
+        return
+    assert str(tree(str(parsed))) == str(parsed)

@@ -58,6 +58,8 @@ class Audit:
             if pairs := _disagreeing(self.copies, values):
                 examples = "; ".join(f"{self.names[a]} = {self.names[b]}" for a, b in pairs[:SHOWN])
                 yield f"{len(pairs)} sets of identical images (duplicates) lie {what}: {examples}. splits.csv lists all"
+        for label in np.flatnonzero(np.bincount(self.labels) == 1)[: 4 * SHOWN].tolist():
+            yield f"the class {self.classes[label]} has one image only, too few to learn from and to score"
         for split, own in rows.items():
             if absent := np.setdiff1d(self.labels, self.labels[own]).tolist():
                 names = ", ".join(str(self.classes[label]) for label in absent[: 4 * SHOWN])
@@ -75,7 +77,7 @@ class Audit:
             "split": sides,
             "copy_of": [self.names[first] * (first != at) for at, first in enumerate(self.copies.tolist())],
         }
-        with atomic(path) as partial, partial.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
+        with atomic(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
             write_rows(file, [list(columns), *zip(*columns.values(), strict=True)])
 
 

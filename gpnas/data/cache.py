@@ -18,7 +18,7 @@ class ArrayCache:
         # Each writer sweeps after this many bytes, down to a level that leaves all of them that much room.
         self._slack = max_bytes // (4 * writers)
         self._level = max_bytes - writers * self._slack
-        self._unswept = 0
+        self._unswept = self._slack  # earlier processes may have filled it
 
     def get(self, key: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
         array = self.find(key)
@@ -31,7 +31,7 @@ class ArrayCache:
         try:
             os.utime(path)
             return np.load(path)
-        except FileNotFoundError:
+        except (OSError, ValueError, EOFError):
             return None
 
     def put(self, key: str, array: np.ndarray) -> None:
@@ -40,7 +40,7 @@ class ArrayCache:
         if self._unswept + array.nbytes > self._slack:
             self._sweep()
         self._unswept += array.nbytes
-        with atomic(self.folder / f"{key}.npy") as partial:
+        with suppress(OSError), atomic(self.folder / f"{key}.npy") as partial:  # a full disk only costs time here
             np.save(partial, array)
 
     def _sweep(self) -> None:

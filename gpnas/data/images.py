@@ -1,60 +1,30 @@
-"""From a file or a raw array to the pixels that a model sees. Training and prediction share this code."""
+"""From files or raw arrays to the pixels that a model sees. Training and prediction share this code."""
 
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
-from PIL import Image, ImageOps
 
+from gpnas.data.image_files import Skips, Unreadable, decode
 from gpnas.errors import UserError
 from gpnas.spec.candidate import fit_side
 
-SUFFIXES = frozenset({".bmp", ".gif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
-BLOCK_VALUES = 1 << 22
+BLOCK_VALUES, BLOCK_FILES = 1 << 22, 256
+THREADED_VALUES = 1 << 14  # smaller images are decoded mostly in Python, where threads only hinder each other
 Images = np.ndarray | Sequence[Any]  # a stack of images, or a list of paths or of single images
 
 
-def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
-
-
-def find_images(folder: str | Path) -> list[str]:
-    """Every image below a folder, in sorted order, with the folder spelt as it was given."""
-    found = []
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not is_hidden(name)]
-        found += [os.path.join(parent, name) for name in names if not is_hidden(name)]
-    return sorted((path for path in found if Path(path).suffix.lower() in SUFFIXES), key=lambda path: Path(path).parts)
-
-
-def list_inputs(paths: Sequence[str | Path]) -> list[str]:
-    """Files as they are given, and the images below folders."""
-    found = []
-    for path in paths:
-        own = find_images(path) if os.path.isdir(path) else [str(path)]
-        if not own or not os.path.exists(path):
-            raise UserError(f"no images at {path}")
-        found += own
-    return found
-
-
-def decode(path: str | Path) -> np.ndarray:
-    """An upright image at its own bit depth, with one or three channels."""
-    try:
-        with Image.open(path) as file:
-            image = ImageOps.exif_transpose(file)
-            if image.mode.startswith("I"):
-                return np.asarray(image).clip(0, 65535).astype(np.uint16)[..., None]
-            if image.has_transparency_data:
-                image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-            return np.atleast_3d(np.asarray(image if image.mode in ("L", "F", "RGB") else image.convert("RGB")))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise UserError(f"cannot read the image {path}: {error}") from error
+def as_images(images: Any) -> Images:
+    if isinstance(images, list | tuple):
+        return images
+    array = np.asarray(images)
+    return list(array) if array.dtype.kind in "OU" else array
 
 
 def as_stack(array: np.ndarray) -> np.ndarray:
@@ -69,24 +39,40 @@ def as_stack(array: np.ndarray) -> np.ndarray:
     return stack[..., :3]
 
 
-def read_blocks(images: Images, max_side: int) -> Iterator[np.ndarray]:
-    """Stacks of consecutive images, their longer side capped. Files are decoded on several threads."""
-
-    def read(item: Any) -> np.ndarray:
-        return _capped(as_stack((decode(item) if isinstance(item, str | Path) else np.asarray(item))[None]), max_side)
-
+def read_blocks(images: Images, max_side: int, skips: Skips | None = None) -> Iterator[np.ndarray]:
+    """Stacks of consecutive images, their longer side capped. Without `skips`, an unreadable file is an error."""
     if isinstance(images, np.ndarray):
         stack = as_stack(images)
         count = max(1, BLOCK_VALUES // int(np.prod(stack.shape[1:])))
         yield from (_capped(stack[start : start + count], max_side) for start in range(0, len(stack), count))
         return
+
+    def read(item: Any) -> np.ndarray | Unreadable:
+        try:
+            image = decode(item, max_side) if isinstance(item, str | Path) else np.asarray(item)
+        except Unreadable as error:
+            return error
+        return _capped(as_stack(image[None]), max_side)
+
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as threads:
-        for start in range(0, len(images), 256):
-            yield from threads.map(read, images[start : start + 256])
+        for start in range(0, len(images), BLOCK_FILES):
+            items = images[start : start + BLOCK_FILES]
+            first, stacks = read(items[0]), []
+            each: Any = threads.map if getattr(first, "size", 0) > THREADED_VALUES else map
+            for item, answer in zip(items, [first, *each(read, items[1:])], strict=True):
+                if not isinstance(answer, Unreadable):
+                    stacks.append(answer)
+                elif skips:
+                    skips.add(item, answer)
+                else:
+                    raise answer
+            yield from (np.concatenate(list(alike)) for _, alike in groupby(stacks, lambda one: (one.shape, one.dtype)))
 
 
 def _capped(stack: np.ndarray, side: int) -> np.ndarray:
-    if stack.dtype == bool:
+    if stack.dtype == ">u2":
+        stack = stack.astype(np.uint16)
+    elif stack.dtype == bool:
         stack = stack * np.uint8(255)
     elif stack.dtype not in (np.uint8, np.uint16):
         stack = stack.astype(np.float32)
@@ -115,11 +101,12 @@ class ImageFormat:
     max_side: int
     eight_bit: bool  # such pixels are stored as they are; all others as float32 in 0..1
     value_range: tuple[float, float] | None = None  # for numbers that have no bit depth
+    deep_range: tuple[float, float] = (0, 65535)  # for 16-bit numbers
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "ImageFormat":
-        value_range = data["value_range"] and tuple(data["value_range"])
-        return cls(tuple(data["shape"]), data["max_side"], data["eight_bit"], value_range)
+        fields: dict[str, Any] = {key: tuple(own) if isinstance(own, list) else own for key, own in data.items()}
+        return cls(**fields)
 
     def conform(self, stack: np.ndarray, from_files: bool) -> np.ndarray:
         if stack.shape[3] == 3 and self.shape[2] == 1:
@@ -135,9 +122,8 @@ class ImageFormat:
     def _range_of(self, stack: np.ndarray, from_files: bool) -> tuple[float, float]:
         if stack.dtype != np.float32:
             counts = self.value_range and self.value_range[0] >= 0 and self.value_range[1] > 1
-            return (
-                self.value_range if self.value_range and counts and not from_files else (0, np.iinfo(stack.dtype).max)
-            )
+            depth = (0, 255) if stack.dtype == np.uint8 else self.deep_range
+            return self.value_range if self.value_range and counts and not from_files else depth
         if self.value_range:
             return self.value_range
         if stack.min() < 0 or stack.max() > 255:

@@ -1,11 +1,11 @@
 """Images with their labels and groups, as every reader returns them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from gpnas.data.images import Images
+from gpnas.data.images import Images, as_images
 from gpnas.errors import UserError
 
 SPLITS = ("train", "validation", "test")
@@ -21,6 +21,11 @@ class Labelled:
     images: Images
     labels: np.ndarray  # integers or text
     groups: np.ndarray | None = None  # a name for each image, or ""; those of one name stay on one side of a cut
+    notes: tuple[str, ...] = ()  # what the reader found doubtful
+
+    def only(self, rows: list[int]) -> "Labelled":
+        groups = None if self.groups is None else self.groups[rows]
+        return replace(self, images=[self.images[at] for at in rows], labels=self.labels[rows], groups=groups)
 
     @property
     def group_names(self) -> np.ndarray:
@@ -48,13 +53,6 @@ def paired(images: Any, labels: Any, groups: Any = None) -> Labelled:
 
 def unlabelled(images: Any, groups: np.ndarray | None = None) -> Labelled:
     return Labelled(as_images(images), np.zeros(len(images), int), groups)
-
-
-def as_images(images: Any) -> Images:
-    if isinstance(images, list | tuple):
-        return images
-    array = np.asarray(images)
-    return list(array) if array.dtype.kind in "OU" else array
 
 
 def _as_groups(groups: Any, count: int) -> np.ndarray:

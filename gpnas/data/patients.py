@@ -59,7 +59,7 @@ def from_names(part: Labelled, root: str, settings: DataSettings, pattern: str |
     if not rows:
         raise UserError(f"{root} has no image at data.magnification {settings.magnification}")
     paths, labels, groups = zip(*rows, strict=True)
-    return Labelled(list(paths), np.array(labels), np.array(groups))
+    return Labelled(list(paths), np.array(labels), np.array(groups), part.notes)
 
 
 def _search(pattern: str, path: Path) -> str | None:

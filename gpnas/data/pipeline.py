@@ -34,11 +34,19 @@ def run_step(
     return np.stack(results)
 
 
-def preprocess(
+def stages(
     catalogue: Catalogue, candidate: Candidate, states: Mapping[Step, State], stack: np.ndarray
-) -> list[np.ndarray]:
-    """The network's inputs for a stack of working-size images."""
+) -> dict[Step, np.ndarray]:
+    """What each step makes of a stack of working-size images, sources first."""
     values = {IMAGE: at_resolution(stack, candidate.recipe.resolution)}
     for step in candidate.steps:
         values[step] = run_step(catalogue, step, [values[source] for source in step.inputs], states.get(step))
+    return values
+
+
+def preprocess(
+    catalogue: Catalogue, candidate: Candidate, states: Mapping[Step, State], stack: np.ndarray
+) -> list[np.ndarray]:
+    """The network's inputs."""
+    values = stages(catalogue, candidate, states, stack)
     return [to_unit(values[step]) for step in candidate.inputs]

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gpnas.data.images import find_images, is_hidden, list_inputs
+from gpnas.data.image_files import find_images, is_hidden, is_image_name, list_inputs
 from gpnas.data.labelled import SPLIT_NAMES, Labelled, Splits, paired, unlabelled
 from gpnas.errors import UserError
 
@@ -62,7 +62,7 @@ def split_folders(root: Path) -> dict[str, Path]:
     if not any(_subfolders(path) for path in splits.values()) and not 1 < len(splits) == len(folders):
         return {"train": root}
     if strays := [path.name for path in folders if path not in splits.values() and find_images(path)]:
-        raise UserError(f"{root} has split folders and also {', '.join(strays)}: keep only train, val and test")
+        raise UserError(f"{root} has split folders and also {', '.join(strays)}: keep one each of train, val and test")
     return splits
 
 
@@ -77,7 +77,10 @@ def _read_classes(root: Path) -> Labelled:
             f"no labelled images in {root}: put each class's images in a folder named after it, or give a manifest"
         )
     labels = [name for name, paths in files.items() for _ in paths]
-    return Labelled([path for paths in files.values() for path in paths], np.array(labels))
+    notes = [f"the class {name} is empty, and is left out: {root / name}" for name, paths in files.items() if not paths]
+    if loose := sorted(path.name for path in root.iterdir() if is_image_name(path.name)):
+        notes.append(f"{len(loose)} images in {root} are in no class's folder, and are left out, such as {loose[0]}")
+    return Labelled([path for paths in files.values() for path in paths], np.array(labels), notes=tuple(notes))
 
 
 def _read_npz(path: Path, labelled: bool = True) -> Splits:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from gpnas.data import readers
-from gpnas.data.images import find_images, read_blocks, resize
+from gpnas.data.image_files import find_images
+from gpnas.data.images import read_blocks, resize
 from gpnas.data.labelled import Labelled, Splits, unlabelled
 from gpnas.errors import UserError
 

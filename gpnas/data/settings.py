@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
+from gpnas.data.image_files import MAX_UNREADABLE
 from gpnas.spec.section import Section
 
 READING = {"group", "labels", "magnification", "positive"}  # a model keeps these, to score new data in the same way
@@ -36,6 +37,12 @@ class DataSettings(Section):
     )
     test: float = Field(default=0.15, gt=0, lt=0.5, description="Share held out for the test, if the data has none.")
     max_side: int = Field(default=224, ge=8, description="Caps the longer side of the working size, in pixels.")
+    max_unreadable: float = Field(
+        default=MAX_UNREADABLE, ge=0, lt=1, description="Share of the files that may be skipped as unreadable."
+    )
+    cache_gib: float = Field(
+        default=2.0, ge=0, description="Caps the [decoded files](data.md#speed) kept between runs; 0 keeps none."
+    )
     frames: int = Field(
         default=10, ge=1, le=100, description="A frame predictor reads this many, and predicts as many."
     )

@@ -68,5 +68,6 @@ def _joined(found: list[Splits]) -> Splits:
             pairs = zip(labels, renamed, strict=True)
             labels = [np.array([names.get(one, one) for one in own.astype(str).tolist()]) for own, names in pairs]
         images = [image for part in parts for image in part.images]
-        joined[split] = Labelled(images, np.concatenate(labels), np.concatenate([part.group_names for part in parts]))
+        groups, notes = np.concatenate([part.group_names for part in parts]), sum((part.notes for part in parts), ())
+        joined[split] = Labelled(images, np.concatenate(labels), groups, notes)
     return joined

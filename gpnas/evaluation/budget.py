@@ -1,7 +1,7 @@
 """The run's clock, and what it has decided so far."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from math import inf
 from pathlib import Path
 from time import monotonic
@@ -43,6 +43,7 @@ class Decisions:
     searched: bool = False  # the search is over for this budget
     finished: bool = False
     elapsed: float = 0.0
+    stages: dict[str, float] = field(default_factory=dict)  # seconds in which nothing trained, by cause
 
     @classmethod
     def read(cls, path: Path) -> "Decisions":
@@ -51,8 +52,13 @@ class Decisions:
         return cls(**saved)
 
     def check_settings(self, settings: dict[str, str]) -> None:
-        if changed := sorted({key for key, _ in self.settings.items() ^ settings.items()}):
-            raise UserError(f"{', '.join(changed)} changed in config.yaml since the run began; only the budget may")
+        """A section's digest decides, and those of its keys say where."""
+        changed = {key for key, _ in self.settings.items() ^ settings.items()}
+        if sections := sorted(key for key in changed if "." not in key):
+            names = (
+                name for one in sections for name in sorted(k for k in changed if k.startswith(f"{one}.")) or [one]
+            )
+            raise UserError(f"{', '.join(names)} changed since the run began; only the budget and the hardware may")
 
     def is_complete(self, seconds: float | None, trials: int | None) -> bool:
         return self.finished and (seconds, trials) == (self.seconds, self.trials)

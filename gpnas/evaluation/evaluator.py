@@ -22,11 +22,13 @@ from gpnas.evaluation.selection import promising, survivors
 from gpnas.evaluation.trials import Order, Trials
 from gpnas.spec.candidate import Candidate
 from gpnas.spec.plan import Plan, Planner
+from gpnas.training.jobs import HUNG
 
 log = logging.getLogger(__name__)
 HAND_MADE_OVERLOAD = 10.0  # a genome that no guard has vetted may be this many times too slow
 COMPLETION_SHARE = 0.8  # of the time that is left, at most
 SPARE_WEIGHTS = 12  # of each rung, the next in line for more training
+SHORTLIST = 96  # of each rung; past this many, those out of the running are dropped, so that a step costs the same
 
 
 class Evaluator:
@@ -53,6 +55,10 @@ class Evaluator:
         self.generation = 0
         self._plans: dict[str, Plan] = {}
         self._stored: dict[str, Trial] = {}  # the search's trials whose weights are kept, by name
+        self._shortlists: dict[int, set[str]] = {SCREEN: set(), PROMOTED: set()}
+        self._screened = 0
+        self._projections: dict[tuple[str, float], float] = {}
+        self._hung: dict[str, str] = {}  # steps that are not tried again
         # A run sets these two. In a user's own loop there is one rung and no end.
         self.promote = 0.0
         self.cutoff: Callable[[], float] | None = None
@@ -68,6 +74,9 @@ class Evaluator:
     def vet(self, candidate: Candidate, overload: float = 1.0) -> Plan:
         """Raises InvalidCandidate for a bad shape, a broken limit, or a cost that the budget cannot bear."""
         plan = self.plan(candidate)
+        for step in candidate.steps if self._hung else ():
+            if step.op in self._hung:
+                raise InvalidCandidate(self._hung[step.op])
         for name in ("parameters", "macs"):
             if getattr(plan, name) > (getattr(self.limits, name) or inf):
                 raise InvalidCandidate(f"{getattr(plan, name):,} is over limits.{name}, {getattr(self.limits, name):,}")
@@ -114,7 +123,8 @@ class Evaluator:
         promising of each rung get a quarter of the places first.
         """
         ids = {id(individual): self.identify(individual) for individual in individuals}
-        promoted = {trial.id: trial for trial in self.objectives.useful(self.scored(PROMOTED))}
+        present = set(ids.values())
+        promoted = {trial.id: trial for trial in self.objectives.useful(self.shortlist(PROMOTED, present))}
         stand_ins = {}
         for individual in individuals:
             if (name := ids[id(individual)]) in promoted and name not in stand_ins:
@@ -122,9 +132,8 @@ class Evaluator:
                 stand_in.fitness.values = self.objectives.values(promoted[name])
                 ids[id(stand_in)] = name
         elders = survivors(list(stand_ins.values()), min(k // 2, len(stand_ins)), lambda one: ids[id(one)], [])
-        screened = self.scored(SCREEN)
+        screened = self.shortlist(SCREEN, present)
         tiers = [{trial.id for trial in tier} for tier in (self.objectives.useful(screened), screened)]
-        present = {ids[id(one)] for one in individuals}
         rungs = ([trial for trial in trials if trial.id in present] for trials in (promoted.values(), screened))
         leaders = {trial.id for trials in rungs for trial in self.by_promise(trials)[: k // 4]}
         return survivors(individuals, k, lambda one: ids[id(one)], [leaders, {ids[id(one)] for one in elders}, *tiers])
@@ -133,13 +142,20 @@ class Evaluator:
         plan = self._try_plan(individual)
         return plan.id if plan else str(individual)
 
-    def scored(self, rung: int) -> list[Trial]:
-        return sorted((trial for trial in self.rungs[rung].values() if not trial.error), key=lambda trial: trial.number)
+    def scored(self, rung: int, among: Iterable[str] | None = None) -> list[Trial]:
+        """The rung's trials that did not fail, in order of submission."""
+        own = self.rungs.get(rung, {})
+        trials = own.values() if among is None else (own[name] for name in set(among) if name in own)
+        return sorted((trial for trial in trials if not trial.error), key=lambda trial: trial.number)
+
+    def shortlist(self, rung: int, also: Iterable[str] = ()) -> list[Trial]:
+        """Those that could yet train on or be shipped."""
+        return self.scored(rung, chain(self._shortlists[rung], also) if rung in self._shortlists else None)
 
     def promotions(self) -> list[Order]:
         """The best of the first rung that have not trained on yet, as many as the share allows."""
-        screened, promoted = self.scored(SCREEN), self.rungs[PROMOTED]
-        places = max(0, ceil(self.promote * len(screened)) - len(promoted))
+        screened, promoted = self.shortlist(SCREEN), self.rungs[PROMOTED]
+        places = max(0, ceil(self.promote * self._screened) - len(promoted))
         queue = promising(self.by_promise(screened), self.objectives) if places else []
         return [self.order(trial, PROMOTED, trial) for trial in queue if trial.id not in promoted][:places]
 
@@ -150,16 +166,17 @@ class Evaluator:
 
     def projected(self, trial: Trial) -> float:
         """The error to expect after the final training."""
-        samples = trial.samples + trial.age * (trial.rung >= PLAYOFF)
-        headroom = self.schedule.headroom(self.plan_of(trial), trial.images, samples)
-        return self.objectives.error(trial) * headroom
+        if (key := (trial.name, self.objectives.error(trial))) not in self._projections:
+            samples = trial.samples + trial.age * (trial.rung >= PLAYOFF)
+            self._projections[key] = key[1] * self.schedule.headroom(self.plan_of(trial), trial.images, samples)
+        return self._projections[key]
 
     def order(self, entry: Entry, rung: int, start_from: Trial | None = None, stretch: float = 1.0) -> Order:
         plan = self.plan_of(entry)
         effort = self.schedule.effort(plan, rung, stretch)
         expected = plan.cost.setup + self.schedule.modelled(plan, effort) / self.speed
         if not self.budget.seconds:  # a guard against hangs, too distant for a busy machine to reach
-            return Order(entry, plan, rung, effort, start_from, 600 + 100 * expected)
+            return Order(entry, plan, rung, effort, start_from, 120 + 60 * expected)
         # The clock only steps in where the model was far off, as it may be for a user's primitive.
         seconds = min(2 * expected + 3, max(1.0, self.budget.remaining / 2))
         return Order(entry, plan, rung, replace(effort, seconds=seconds), start_from, 1.5 * seconds + 10)
@@ -210,19 +227,24 @@ class Evaluator:
                 rung[trial.id] = on_merit(trial)
                 if trial.rung < PLAYOFF:
                     self._stored[trial.name] = trial
+                    self._shortlists[trial.rung].add(trial.id)
+                self._screened += trial.rung == SCREEN and not trial.error
+                if trial.error and HUNG in trial.error:
+                    self._hung[trial.error.partition(HUNG)[0]] = trial.error
 
     def _discard_weights(self) -> None:
         """Keep the weights that a living individual can pass on, and those that may yet train on or be shipped."""
         wanted = self.heredity.claimed()
         for rung in (SCREEN, PROMOTED):
-            scored = self.scored(rung)
+            scored = self.shortlist(rung)
             ranked = self.by_promise(scored)
             queue = [one for one in promising(ranked, self.objectives) if one.id not in self.rungs[PROMOTED]]
-            fronts = (
-                self.objectives.front(pool)
-                for pool in (scored, self.objectives.useful(scored), list(map(self.as_measured, scored)))
-            )
-            wanted |= {trial.id for trial in chain(ranked[:SPARE_WEIGHTS], queue[:SPARE_WEIGHTS], *fronts)}
+            pools = scored, self.objectives.useful(scored), list(map(self.as_measured, scored))
+            fronts = [trial for pool in pools for trial in self.objectives.front(pool)]
+            wanted |= {trial.id for trial in chain(ranked[:SPARE_WEIGHTS], queue[:SPARE_WEIGHTS], fronts)}
+            if len(scored) > SHORTLIST:
+                kept = chain(ranked[: SHORTLIST // 4], queue[: SHORTLIST // 4], fronts)
+                self._shortlists[rung] = {trial.id for trial in kept}
         latest = self.heredity.latest
         for name, trial in list(self._stored.items()):
             if trial.id not in wanted or trial.id not in latest or latest[trial.id].name != name:

@@ -109,8 +109,7 @@ class Finals:
         return [*self.objectives.front(list(best.values())), *waiting] or self.finalists()
 
     def _scored(self, rung: int) -> list[Trial]:
-        trials = self.evaluator.scored(rung) if rung in self.evaluator.rungs else []
-        return [trial for trial in trials if self.among is None or trial.id in self.among]
+        return self.evaluator.shortlist(rung) if self.among is None else self.evaluator.scored(rung, self.among)
 
     def _play_off(self, finalists: Sequence[Trial]) -> None:
         latest = self.evaluator.heredity.latest

@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,7 @@ class Trial(Entry):
     age: int = 0  # samples of earlier training, its own or its ancestors', in the weights that it began with
     head_start: float = 1.0  # the search multiplies its error by this, so that age does not pass for merit
     seconds: dict[str, float] = field(default_factory=dict)
+    cores: int = 1
 
     @property
     def name(self) -> str:
@@ -68,8 +69,14 @@ class Journal:
             file.truncate(file.read().rfind(b"\n") + 1)
 
     def append(self, trial: Trial) -> None:
-        with self.path.open("ab") as file:
-            file.write(json.dumps(asdict(trial)).encode() + b"\n")
-            file.flush()
-            os.fsync(file.fileno())
+        line = json.dumps(vars(trial)).encode() + b"\n"
+        with self.path.open("ab", buffering=0) as file:
+            whole = file.tell()
+            try:
+                while line:
+                    line = line[file.write(line) :]
+                os.fsync(file.fileno())
+            except OSError as error:
+                file.truncate(whole)  # or the next line would follow a torn one
+                raise OSError(error.errno, error.strerror, str(self.path)) from error
         self.trials[trial.id, trial.rung] = trial

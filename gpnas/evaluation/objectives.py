@@ -1,6 +1,7 @@
 """What the search minimises, and the limits it must keep."""
 
 from collections.abc import Sequence
+from operator import le
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,7 @@ class Objectives:
         self.led_by_error = names[0] == self.error_name
 
     def values(self, trial: Trial) -> tuple[float, ...]:
-        return self.worst if trial.error else tuple(self._value(trial, name) for name in self.names)
+        return self.worst if trial.error else tuple([self._value(trial, name) for name in self.names])
 
     def error(self, trial: Trial) -> float:
         return self._value(trial, self.error_name)
@@ -76,13 +77,12 @@ class Objectives:
 
     def front(self, trials: Sequence[Trial]) -> list[Trial]:
         """The trials that no other beats or equals on every objective, best first."""
-        front: list[Trial] = []
-        points = np.empty((0, len(self.names)))
+        front: dict[tuple[float, ...], Trial] = {}
         for trial in self.rank(trials):
-            if not (points <= self.values(trial)).all(axis=1).any():
-                front.append(trial)
-                points = np.vstack([points, self.values(trial)])
-        return front
+            own = self.values(trial)
+            if not any(all(map(le, other, own)) for other in reversed(front)):
+                front[own] = trial
+        return list(front.values())
 
     @staticmethod
     def _value(trial: Trial, name: str) -> float:

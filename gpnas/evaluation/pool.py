@@ -1,29 +1,22 @@
-"""Warm worker processes that can be killed and replaced one at a time.
+"""A queue of jobs, and the workers that take from it."""
 
-They are plain subprocesses, not those of multiprocessing, so a user's script needs no `__main__` guard.
-"""
-
-import pickle
-import subprocess
-import sys
 from collections.abc import Iterable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import suppress
-from dataclasses import dataclass
-from queue import SimpleQueue
-from threading import Lock, Timer
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, field
+from itertools import count
+from math import inf
+from queue import PriorityQueue
+from threading import Thread
 from time import monotonic
-from typing import Any
+from typing import Any, Protocol
 
-import psutil
+from gpnas.evaluation.hardware import Hardware
+from gpnas.evaluation.process import Worker
+from gpnas.training.environment import choose_backend
+from gpnas.training.jobs import Died, Workplace
 
-from gpnas.evaluation.hardware import Gpu, Hardware
-from gpnas.training.environment import worker_environment
-from gpnas.training.jobs import TrialFailed, Workplace
-
-START = "import sys; sys.path = sys.argv[1:]; from gpnas.evaluation.worker import main; main()"
-GRACE_SECONDS = 30  # for a job to heed its own time-out, or a request to stop
-RECYCLE_GROWTH = 1 << 30  # back ends leak with every model; a worker that has grown by this much is replaced
+GRACE_SECONDS = 15  # for a job to heed its own time-out, or a request to stop
+MOST_DEATHS = 2  # one may be chance, such as a kill from outside; two are the job's doing
 
 
 @dataclass(frozen=True)
@@ -40,112 +33,104 @@ class Done:
         return self.answer
 
 
-class Worker:
-    def __init__(self, backend: str, gpu: Gpu | None, cores: int) -> None:
-        self.environment = worker_environment(backend, gpu.name if gpu else None, cores)
-        self.precision = "float32" if gpu is None else "mixed_bfloat16" if gpu.bfloat16 else "mixed_float16"
-        self.place: Workplace | None = None
-        self.closed = self._briefed = False
-        self._pipe = Lock()
-        self._spawn()
-
-    def call(self, name: str, arguments: tuple[Any, ...], timeout: float | None) -> Any:
-        if not self._briefed:
-            self.send((self.place, self.precision))
-            self._briefed = True
-        began, alarm = monotonic(), Timer(timeout or 0, self.process.kill)
-        if timeout:
-            alarm.start()
-        try:
-            self.send((name, arguments))
-            assert self.process.stdout
-            answer = pickle.load(self.process.stdout)
-        except (EOFError, pickle.UnpicklingError):
-            code = self._replace()
-            hung = timeout and monotonic() - began >= timeout
-            return TrialFailed(f"timed out after {timeout:.0f} s" if hung else f"its worker died (exit status {code})")
-        finally:
-            alarm.cancel()
-        if self._growth() > RECYCLE_GROWTH:
-            self._replace()
-        return answer
-
-    def send(self, message: Any) -> None:
-        with self._pipe, suppress(OSError, ValueError):  # a dead worker shows when its answer is read
-            assert self.process.stdin
-            self.process.stdin.write(pickle.dumps(message))
-            self.process.stdin.flush()
-
-    def end(self) -> int:
-        self.process.kill()
-        with suppress(BrokenPipeError), self.process:  # closes the pipes
-            return self.process.wait()
-        return self.process.returncode
-
-    def _spawn(self) -> None:
-        command = [sys.executable, "-c", START, *map(str, sys.path)]
-        # In a session of its own, so that Ctrl-C reaches the coordinator alone.
-        self.process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=self.environment, start_new_session=True
-        )
-        self._briefed, self._baseline = False, 0
-
-    def _replace(self) -> int:
-        with self._pipe:
-            code = self.end()
-            if not self.closed:
-                self._spawn()
-        return code
-
-    def _growth(self) -> int:
-        with suppress(psutil.Error):
-            memory = psutil.Process(self.process.pid).memory_info()
-            private = memory.rss - getattr(memory, "shared", 0)
-            self._baseline = self._baseline or private
-            return private - self._baseline
-        return 0
+@dataclass
+class Job:
+    name: str
+    arguments: tuple[Any, ...]
+    timeout: float | None
+    retry_within: float
+    future: "Future[Done]" = field(default_factory=Future)
+    deaths: float = 0
 
 
-class Pool:
-    """Workers start at once, to import their back end while the data loads; `open` then tells them the run."""
+class Lost(Died):
+    """The worker is gone for good, and its machine with it."""
 
-    def __init__(self, backend: str, hardware: Hardware, size: int) -> None:
-        self.hardware, self.size = hardware, size
-        gpus = hardware.gpus or (None,)
-        self._workers = [Worker(backend, gpus[index % len(gpus)], hardware.cores) for index in range(size)]
-        self._idle: SimpleQueue[Worker] = SimpleQueue()
-        self._threads = ThreadPoolExecutor(size, "gpnas")
+
+class Slot(Protocol):
+    def call(self, name: str, arguments: tuple[Any, ...], timeout: float | None) -> Any: ...
+    def interrupt(self) -> None: ...
+    def close(self) -> None: ...
+
+
+class Dispatcher:
+    """Workers may join at any time."""
+
+    hardware: Hardware
+    size: int
+
+    def __init__(self) -> None:
+        self.slots: list[Slot] = []
+        self.closed = False
+        self._jobs: PriorityQueue[tuple[int, Job | None]] = PriorityQueue()
+        self._numbers = count()
+        self._abandoned: set[Future[Done]] = set()
 
     def open(self, place: Workplace) -> None:
-        for worker in self._workers:
-            worker.place = place
-            self._idle.put(worker)
+        """Tell the workers the run."""
+        raise NotImplementedError
 
-    def submit(self, name: str, *arguments: Any, timeout: float | None = None) -> "Future[Done]":
-        """Call a method of `Workshop`. Jobs start in the order of submission."""
-        return self._threads.submit(self._run, name, arguments, timeout)
+    def submit(
+        self, name: str, *arguments: Any, timeout: float | None = None, retry_within: float = inf
+    ) -> "Future[Done]":
+        """Call a method of `Workshop`. Jobs start in order. One whose worker dies that soon starts again."""
+        job = Job(name, arguments, timeout, retry_within)
+        self._jobs.put((next(self._numbers), job))
+        return job.future
 
     def abandon(self, jobs: Iterable["Future[Done]"]) -> None:
-        """Cancel jobs. Those that are running stop at their next step, which leaves their workers warm."""
         running = [job for job in jobs if not job.cancel()]
-        for _ in range(GRACE_SECONDS):
-            for worker in self._workers:
-                worker.send(None)
+        self._abandoned.update(running)
+        for _ in range(GRACE_SECONDS * bool(running)):
+            for slot in list(self.slots):
+                slot.interrupt()
             if not wait(running, 1).not_done:
                 break
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
-        for worker in self._workers:
-            worker.closed = True
-            worker.process.kill()
-        self._threads.shutdown()
-        for worker in self._workers:
-            worker.end()
+        self.closed = True
+        for slot in list(self.slots):
+            self._jobs.put((-1 - next(self._numbers), None))
+            slot.close()
 
-    def _run(self, name: str, arguments: tuple[Any, ...], timeout: float | None) -> Done:
-        worker, started = self._idle.get(), monotonic()
-        try:
-            return Done(worker.call(name, arguments, timeout), started, monotonic())
-        finally:
-            self._idle.put(worker)
+    def employ(self, slot: Slot) -> None:
+        self.slots.append(slot)
+        Thread(target=self._serve, args=(slot,), name="gpnas", daemon=True).start()
+
+    def _serve(self, slot: Slot) -> None:
+        answer = None
+        while not isinstance(answer, Lost):
+            number, job = self._jobs.get()
+            if job is None:
+                return
+            if not job.deaths and not job.future.set_running_or_notify_cancel():
+                continue
+            started = monotonic()
+            try:
+                answer = slot.call(job.name, job.arguments, job.timeout)
+            except Exception as error:
+                answer = error
+            if isinstance(answer, Died) and not self.closed and job.future not in self._abandoned:
+                job.deaths += 0.01 if isinstance(answer, Lost) else 1  # a lost machine's idle slots each take a job
+                if job.deaths < MOST_DEATHS and monotonic() - started < job.retry_within:
+                    self._jobs.put((number, job))
+                    continue
+            job.future.set_result(Done(answer, started, monotonic()))
+        self.slots.remove(slot)
+
+
+class Pool(Dispatcher):
+    """This machine's workers. They start at once, to import their back end while the data loads."""
+
+    def __init__(self, backend: str, size: int | None) -> None:
+        super().__init__()
+        self.hardware = hardware = Hardware.find()
+        self.size, gpus = size or hardware.default_workers(), hardware.gpus or (None,)
+        backend = choose_backend(backend, bool(hardware.gpus))
+        self._workers = [Worker(backend, gpus[index % len(gpus)], hardware.cores) for index in range(self.size)]
+        for worker in self._workers:
+            self.employ(worker)
+
+    def open(self, place: Workplace) -> None:
+        for worker in self._workers:
+            worker.place = place

@@ -45,6 +45,7 @@ CHEAP_SHARE = 0.22  # of a rung's work, which even the cheapest network may use
 PREPARE_SHARE = 1.3  # of a rung's work, for filling the cache, which later trials reuse
 FINAL_EPOCHS, FROZEN_EPOCHS = 60, 20
 PLAIN_EPOCHS = 5  # past these, a deep network without augmentation mostly overfits
+GPU_GROWTH = 3.0  # times those epochs
 MIN_STEPS = 16
 # Error falls about as a power of the training: hardly at all for a linear model, and fastest for a deep one.
 SLOPE, SLOPE_PER_LAYER, SLOPE_DEPTH, SLOPE_AUGMENTED = 0.05, 0.035, 4, 0.015
@@ -59,6 +60,7 @@ class Schedule:
     final_epochs: int | None = None  # with that, the length to which the best are completed
     completed: int = 1  # how many of them
     task: Task = CLASSIFICATION
+    pace: float = 1.0  # work in a second on a GPU, where compiling leaves no time for more candidates
 
     def scored(self, split: str) -> int:
         return min(self.sizes[split], self.task.most_scored or self.sizes[split])
@@ -140,10 +142,11 @@ class Schedule:
 
     @property
     def _growth(self) -> float:
-        return max(1.0, sqrt(self.work / USUAL_WORK))
+        return max(1.0, sqrt(self.work / self.pace / USUAL_WORK))
 
     def _useful_epochs(self, plan: Plan) -> float:
-        return (FROZEN_EPOCHS * sqrt(plan.views) if plan.frozen else FINAL_EPOCHS) * self._growth
+        growth = max(self._growth, min(GPU_GROWTH, sqrt(self.pace)))
+        return (FROZEN_EPOCHS * sqrt(plan.views) if plan.frozen else FINAL_EPOCHS) * growth
 
     def _images(self, plan: Plan, samples: float, work: float) -> int:
         affordable = work / plan.cost.prepare if plan.cost.prepare else samples

@@ -10,11 +10,12 @@ from typing import Any
 from gpnas.errors import UserError
 from gpnas.evaluation.budget import Budget
 from gpnas.evaluation.journal import Entry, Journal, Trial
-from gpnas.evaluation.pool import GRACE_SECONDS, Done, Pool
+from gpnas.evaluation.pool import GRACE_SECONDS, Dispatcher, Done
 from gpnas.spec.candidate import digest
 from gpnas.spec.plan import Plan
 from gpnas.training.jobs import Effort, Interrupted, Parent, Trained, TrainJob, TrialFailed
 
+RETRY_SHARE = 0.1  # of the time left: a training that loses its worker later than that does not start again
 MAX_OPENING_FAILURES = 12
 MAX_OPENING_MISFITS = 60  # these trained, but were over the latency limit; a faster one may yet come
 
@@ -32,7 +33,13 @@ class Order:
 
 class Trials:
     def __init__(
-        self, pool: Pool, journal: Journal, checkpoints: Path, budget: Budget, seed: int, max_latency: float | None
+        self,
+        pool: Dispatcher,
+        journal: Journal,
+        checkpoints: Path,
+        budget: Budget,
+        seed: int,
+        max_latency: float | None,
     ) -> None:
         self.checkpoints = checkpoints
         self.pool, self.journal, self.budget, self.seed, self.max_latency = pool, journal, budget, seed, max_latency
@@ -69,7 +76,8 @@ class Trials:
         earlier = order.start_from
         start, age = (earlier.name, earlier.age + earlier.samples) if earlier else (None, 0)
         job = TrainJob(order.plan, order.effort, seed, name, start, order.timeout, order.parent, age)
-        return self.pool.submit("train", job, timeout=order.timeout and order.timeout + GRACE_SECONDS)
+        timeout = order.timeout and order.timeout + GRACE_SECONDS
+        return self.pool.submit("train", job, timeout=timeout, retry_within=RETRY_SHARE * max(0, self.budget.remaining))
 
     def _abandon(self, running: dict["Future[Done]", Order]) -> None:
         """Free the workers, keeping whatever they had finished."""
@@ -89,7 +97,7 @@ class Trials:
             outcome = {"error": str(failure) or "interrupted"}
         entry = {field.name: getattr(order.entry, field.name) for field in fields(Entry)}
         started, ended = (round(time - self.budget.zero, 3) for time in (done.started, done.ended))
-        trial = Trial(**entry, rung=order.rung, started=started, ended=ended, **outcome)
+        trial = Trial(**entry, rung=order.rung, started=started, ended=ended, cores=order.effort.cores, **outcome)
         self.journal.append(trial)
         self.on_trial(trial)
         journalled = self.journal.trials.values()

@@ -38,8 +38,10 @@ RATES = {
 
 class GpSettings(Section):
     initial: int | None = Field(
-        default=None, ge=1, description="Size of the first generation. Default: the seeds and two more."
+        default=None, ge=1, description="Size of the first generation. Default: the seeds and `newcomers`."
     )
+    newcomers: int = Field(default=2, ge=0, description="Random trees beside the seeds.")
+    generations: int | None = Field(default=None, ge=0, description="Most generations after the first.")
     population: int = Field(default=8, ge=2, description="Survivors of each generation (mu).")
     offspring: int | None = Field(
         default=None, ge=1, description="Children in each (lambda). Default: 6, or 3 a worker if timed."
@@ -136,7 +138,7 @@ def make_toolbox(settings: GpSettings, catalogue: Catalogue, evaluator: Evaluato
 
     def population(n: int | None = None) -> list[Individual]:
         """The seed trees, then random ones."""
-        n = (settings.initial or len(starters) + 2) if n is None else n
+        n = (settings.initial or max(1, len(starters) + settings.newcomers)) if n is None else n
         return [*map(toolbox.clone, starters[:n]), *(individual() for _ in range(n - len(starters)))]
 
     toolbox = evaluator.toolbox()
@@ -151,18 +153,11 @@ def make_toolbox(settings: GpSettings, catalogue: Catalogue, evaluator: Evaluato
 
 
 def evolve(settings: GpSettings, toolbox: base.Toolbox, brood: int) -> None:
-    """Runs until the evaluator raises BudgetSpent."""
+    """Runs until the last generation, or until the evaluator raises BudgetSpent."""
     people, offspring = toolbox.population(), settings.offspring or brood
-    algorithms.eaMuPlusLambda(
-        people,
-        toolbox,
-        settings.population,
-        offspring,
-        settings.mating,
-        1 - settings.mating,
-        maxsize - 1,
-        verbose=False,
-    )
+    generations = maxsize - 1 if settings.generations is None else settings.generations
+    rates = settings.mating, 1 - settings.mating
+    algorithms.eaMuPlusLambda(people, toolbox, settings.population, offspring, *rates, generations, verbose=False)
 
 
 def sample(settings: GpSettings, toolbox: base.Toolbox, brood: int) -> None:

@@ -1,13 +1,10 @@
-"""Plug-in source in a run directory, and the record of which source this user trusts."""
+"""Plug-in source in a run directory, which runs only for a user who trusts it."""
 
 import json
-import os
 import re
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,6 +12,7 @@ from typing import Any
 from gpnas.errors import UserError
 from gpnas.files import write_text
 from gpnas.plugins.loader import Source
+from gpnas.trust import is_trusted, remember
 
 INDEX = "index.json"
 FIELDS = {"name": str, "origin": str, "package": str, "helper": bool}
@@ -26,10 +24,7 @@ def store(sources: Sequence[Source], folder: Path) -> None:
         return
     if folder.exists() and not (folder / INDEX).exists() and any(folder.iterdir()):
         raise UserError(f"cannot store plug-ins in {folder}: it holds other files")
-    try:
-        write_text(_receipt(sources), "")
-    except OSError as error:
-        warnings.warn(f"this run's plug-ins will need --trust ({error}); set XDG_DATA_HOME to avoid it", stacklevel=2)
+    remember(_content(sources))
     with suppress(UserError):
         if read(folder, trust=True) == tuple(sources):
             return
@@ -56,7 +51,7 @@ def read(folder: Path, trust: bool = False) -> tuple[Source, ...]:
         sources = tuple(_source(folder, entry) for entry in index["modules"])
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise UserError(f"cannot read the plug-ins in {folder}: {type(error).__name__}: {error}") from error
-    if sources and not trust and not os.path.exists(_receipt(sources)):
+    if sources and not trust and not is_trusted(_content(sources)):
         files = ", ".join(str(folder / name) for name in [*(f"{source.name}.py" for source in sources), INDEX])
         raise UserError(
             f"this would run plug-in code that you did not store, or that has changed since: {files}. "
@@ -77,10 +72,5 @@ def _text(path: Path) -> str:
     return path.read_text(encoding="utf-8")
 
 
-def _receipt(sources: Sequence[Source]) -> Path:
-    """The file whose existence says that this user stored these sources."""
-    home = Path(os.environ.get("XDG_DATA_HOME", ""))
-    if not home.is_absolute():  # a relative path could lead into a run directory
-        home = Path.home() / ".local" / "share"
-    content = json.dumps([asdict(source) for source in sources], sort_keys=True)
-    return home / "gpnas" / "trusted" / sha256(content.encode()).hexdigest()
+def _content(sources: Sequence[Source]) -> str:
+    return json.dumps([asdict(source) for source in sources], sort_keys=True)

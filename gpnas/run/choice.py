@@ -9,12 +9,12 @@ import numpy as np
 from gpnas.data.pretrained import WeightsUnavailable, locate
 from gpnas.errors import InvalidCandidate, UserError, suggest
 from gpnas.evaluation.objectives import COSTS
+from gpnas.evaluation.probes import Probes
 from gpnas.methods import METHODS
 from gpnas.registry import Catalogue, Primitive, built_in
 from gpnas.run.settings import Settings
 from gpnas.spec.candidate import Params
 from gpnas.spec.plan import LayerProbe
-from gpnas.spec.steps import probe_step
 from gpnas.spec.tasks import FID_BACKBONE, TASKS
 from gpnas.types import Outcome, Shape
 
@@ -69,13 +69,15 @@ def fetch_weights(chosen: Catalogue, settings: Settings, required: bool) -> dict
     return paths
 
 
-def check_plugins(chosen: Catalogue, image: Shape, probe_layer: LayerProbe) -> None:
+def check_plugins(chosen: Catalogue, image: Shape, probes: Probes) -> None:
     """Try each of the user's primitives once, so that a faulty one is named before any training."""
     checks: dict[str, Callable[[Primitive], object]] = {
-        "preprocessing": lambda entry: _check_step(entry, image),
-        "feature": lambda entry: _check_step(entry, image),
-        "layer": lambda entry: _check_layer(entry, _usual(entry), [(16, 16, 8), (32,)], probe_layer),
-        "backbone": lambda entry: _check_layer(entry, (("stage", 0), ("trainable", False)), [(96, 96, 3)], probe_layer),
+        "preprocessing": lambda entry: _check_step(entry, image, probes),
+        "feature": lambda entry: _check_step(entry, image, probes),
+        "layer": lambda entry: _check_layer(entry, _usual(entry), [(16, 16, 8), (32,)], probes.layer),
+        "backbone": lambda entry: _check_layer(
+            entry, (("stage", 0), ("trainable", False)), [(96, 96, 3)], probes.layer
+        ),
         "objective": _check_objective,
     }
     for name, entry in chosen.items():
@@ -91,8 +93,8 @@ def _usual(entry: Primitive) -> Params:
     return tuple((gene.name, gene.typical) for gene in entry.genes)
 
 
-def _check_step(entry: Primitive, image: Shape) -> None:
-    probe_step(entry, _usual(entry), [image if role == "image" else (32,) for role in entry.inputs])
+def _check_step(entry: Primitive, image: Shape, probes: Probes) -> None:
+    probes.step(entry.name, _usual(entry), tuple(image if role == "image" else (32,) for role in entry.inputs))
 
 
 def _check_layer(entry: Primitive, params: Params, shapes: list[Shape], probe_layer: LayerProbe) -> None:

@@ -3,12 +3,16 @@
 import json
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
+from html import escape
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from gpnas.errors import UserError
 from gpnas.files import FORMAT, read_versioned, write_text
+from gpnas.spec.tasks import headline
+
+EXPORT = "export.json"  # marks an exported model
 
 
 class RunDirectory:
@@ -18,7 +22,7 @@ class RunDirectory:
         self.config, self.journal, self.decisions = root / "config.yaml", root / "trials.jsonl", root / "state.json"
         self.result, self.models, self.plugins = root / "result.json", root / "models", root / "plugins"
         self.checkpoints, self.cache, self.lock = root / "checkpoints", root / "cache", root / ".lock"
-        self.splits = root / "splits.csv"
+        self.splits, self.report = root / "splits.csv", root / "report.html"
 
     @classmethod
     def create(cls, path: str | None) -> "RunDirectory":
@@ -44,6 +48,8 @@ class RunDirectory:
         run = cls(path)
         if not run.config.is_file():
             raise UserError(f"{path} is not a run directory: it has no config.yaml")
+        if not run.config.stat().st_size:
+            raise UserError(f"{path} was stopped before it began: delete it, and start the run again")
         return run
 
 
@@ -75,6 +81,7 @@ class Result:
     objectives: list[str]
     front: list[Member] = field(repr=False)
     warnings: list[str] = field(repr=False)  # about the data, and classes that the best model ignores
+    account: dict[str, float] = field(default_factory=dict, repr=False)  # where the seconds went
 
     @property
     def best(self) -> Member:
@@ -97,11 +104,46 @@ class Result:
     def write(self) -> None:
         write_text(RunDirectory(self.directory).result, json.dumps(self.to_json(), indent=1) + "\n")
 
-    def load(self, pick: str | None = None, trust: bool = False) -> Any:
-        """The best model, or the one whose id starts with `pick`: a Classifier, Generator or FramePredictor."""
-        from gpnas.training.models import open_model
-
+    def member(self, pick: str | None = None) -> Member:
+        """The best, or the one whose id starts with `pick`."""
         matches = [member for member in self.front if member.id.startswith(pick or self.best.id)]
         if len(matches) != 1:
             raise UserError(f"{pick!r} does not name one model of the front: {', '.join(one.id for one in self.front)}")
-        return open_model(self.directory / matches[0].path, RunDirectory(self.directory).plugins, trust)
+        return matches[0]
+
+    def load(self, pick: str | None = None, trust: bool = False) -> Any:
+        """A Classifier, Generator or FramePredictor."""
+        from gpnas.training.models import open_model
+
+        return open_model(*locate(self.directory, pick), trust)
+
+    def trials_frame(self) -> Any:
+        """The journal as a pandas data frame, with a row for each training."""
+        import pandas
+
+        from gpnas.evaluation.journal import read_trials
+
+        rows = [vars(trial) for trial in read_trials(RunDirectory(self.directory).journal)]
+        return pandas.json_normalize([{key: row[key] for key in row if key != "candidate"} for row in rows])
+
+    def _repr_html_(self) -> str:
+        def row(tag: str, *cells: str) -> str:
+            return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
+
+        rows = [
+            row("td", one.id, f"{one.parameters:,}", headline(one.validation), headline(one.test), one.expression)
+            for one in self.front
+        ]
+        caption = escape(f"{self.directory}: {self.method}, {self.trials} trials in {self.seconds:.0f} s")
+        head = row("th", "id", "parameters", "validation", "test", "pipeline")
+        return f"<table><caption>{caption}</caption>{head}{''.join(rows)}</table>"
+
+
+def locate(path: str | Path, pick: str | None = None) -> tuple[Path, Path]:
+    """The folders of a model and of its plug-ins, given a run directory or an export."""
+    run = RunDirectory(path)
+    if not (run.path / EXPORT).is_file():
+        return run.path / Result.read(path).member(pick).path, run.plugins
+    if pick and not (name := read_versioned(run.path / EXPORT)["model"]["id"]).startswith(pick):
+        raise UserError(f"{path} is an export of one model, {name}, and not of {pick!r}")
+    return run.path, run.plugins

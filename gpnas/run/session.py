@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from functools import partial
+from time import monotonic
 from typing import Any
 
 from deap import base
@@ -14,24 +15,28 @@ from filelock import FileLock, Timeout
 from gpnas import plugins
 from gpnas.data.dataset import Dataset, prepare, read
 from gpnas.errors import UserError
+from gpnas.evaluation.account import account
 from gpnas.evaluation.budget import Budget, BudgetSpent, Decisions
+from gpnas.evaluation.cluster import Cluster
 from gpnas.evaluation.evaluator import Evaluator
 from gpnas.evaluation.finals import Finals, timed_work
-from gpnas.evaluation.hardware import Hardware
 from gpnas.evaluation.journal import Journal, Trial
 from gpnas.evaluation.objectives import UNASKED, Objectives, default_objectives
-from gpnas.evaluation.pool import Pool
+from gpnas.evaluation.pool import Dispatcher, Pool
+from gpnas.evaluation.probes import Probes
 from gpnas.evaluation.schedule import SCREEN, UNTIMED_WORK, Schedule
 from gpnas.evaluation.trials import Trials
 from gpnas.methods import METHODS
 from gpnas.run import choice, shipping
 from gpnas.run.directory import Result, RunDirectory
 from gpnas.run.progress import Progress
+from gpnas.run.report import write_report
 from gpnas.run.settings import Settings
+from gpnas.spec.cost import Machine
 from gpnas.spec.plan import Planner
 from gpnas.spec.tasks import FID_SECONDS, TASKS
 from gpnas.training.clinical import positive_class
-from gpnas.training.environment import GPU_INSTALL, choose_backend
+from gpnas.training.environment import GPU_INSTALL
 from gpnas.training.jobs import Device, TrialFailed, Workplace
 
 log = logging.getLogger(__name__)
@@ -101,13 +106,17 @@ class Session(ExitStack):
         return self._conclude(finished=True)
 
     def _conclude(self, finished: bool) -> Result:
+        began = monotonic()
         front = shipping.ship(self.run, self.evaluator, self.finals.contenders(), finished, self.finals.lanes)
         counts = shipping.summarise(self.journal.trials.values(), self.pool.size)
         seconds = round(self.budget.elapsed, 1)
         method, task, objectives = self.settings.method, self.settings.task, list(self.evaluator.objectives.names)
         warnings = [*self.warnings, *shipping.ignored_classes(front[0])]
-        result = Result(self.run.path, method, task, seconds, *counts, not finished, objectives, front, warnings)
+        self._count("saving and testing", monotonic() - began)
+        spent = account(self.journal.trials.values(), self.pool.size, seconds, self.decisions.stages)
+        result = Result(self.run.path, method, task, seconds, *counts, not finished, objectives, front, warnings, spent)
         result.write()
+        write_report([result], self.run.report)
         self._decide(finished=finished)
         shipping.tidy(self.run, front)
         return result
@@ -115,6 +124,9 @@ class Session(ExitStack):
     def _decide(self, **changes: Any) -> None:
         vars(self.decisions).update(changes, elapsed=self.budget.elapsed)
         self.decisions.write(self.run.decisions)
+
+    def _count(self, stage: str, seconds: float) -> None:
+        self.decisions.stages[stage] = self.decisions.stages.get(stage, 0.0) + seconds
 
     def _set_up(self) -> None:
         settings = self.settings
@@ -133,8 +145,11 @@ class Session(ExitStack):
             earlier.check_settings(settings.fingerprints())
             chosen = {name: entry for name, entry in chosen.items() if name in earlier.primitives}
 
-        hardware = Hardware.find()
-        self.pool = Pool(choose_backend(settings.backend), hardware, settings.workers or hardware.default_workers())
+        self.pool: Dispatcher = (
+            Cluster(settings.cluster, settings.backend, settings.workers)
+            if settings.cluster.address
+            else Pool(settings.backend, settings.workers)
+        )
         self.callback(self._clear_cache)
         self.callback(self.pool.close)
         self.progress.begin(self.budget)
@@ -142,7 +157,9 @@ class Session(ExitStack):
         fid = "fid" in (settings.objectives or ())
         weights = choice.fetch_weights(chosen, settings, bool(settings.backbones or earlier or fid))
         self.chosen = {name: entry for name, entry in chosen.items() if not entry.pretrained or name in weights}
+        began = monotonic()
         data = self._load_data(earlier)
+        loading = monotonic() - began
         self.decisions = earlier or Decisions(data.fingerprint, settings.fingerprints(), list(self.chosen))
         self.decisions.accept_budget(self.budget)
 
@@ -154,21 +171,19 @@ class Session(ExitStack):
             )
         measures = {*objectives.names, objectives.error_name} - set(UNASKED)
         measures |= {"latency"} if settings.limits.latency else set()
+        if settings.cluster.address:
+            self.progress.stage("waiting for a Dask worker, and sending it the data")
         self.pool.open(Workplace(
             data.folder, self.run.cache / "features", self.run.checkpoints, int(settings.evaluation.cache_gib * 2**30),
             self.pool.size, training, self.sources, weights, tuple(sorted(measures)), settings.task,
         ))  # fmt: skip
-        choice.check_plugins(self.chosen, data.format.shape, self._probe_layer)
-        planner = Planner(
-            catalogue,
-            data.format.shape,
-            len(data.classes),
-            self._probe_layer,
-            self.task,
-            data.frames,
-            fid * FID_SECONDS,
-        )
-        self._make_evaluator(planner, objectives, data, hardware)
+        probes = Probes(self.pool)
+        choice.check_plugins(self.chosen, data.format.shape, probes)
+        problem = data.format.shape, len(data.classes), probes.layer, self.task, data.frames, fid * FID_SECONDS
+        self._make_evaluator(Planner(catalogue, *problem, probes.step), objectives, data)
+        self._count("loading", loading)
+        self._count("start-up", monotonic() - self.started - loading)
+        self._decide()
 
     def _load_data(self, earlier: Decisions | None) -> Dataset:
         self.progress.stage("loading the data")
@@ -195,24 +210,26 @@ class Session(ExitStack):
         self.progress.stage(f"{kind} at {'x'.join(map(str, data.format.shape))}: {sizes}")
         return data
 
-    def _make_evaluator(self, planner: Planner, objectives: Objectives, data: Dataset, hardware: Hardware) -> None:
+    def _make_evaluator(self, planner: Planner, objectives: Objectives, data: Dataset) -> None:
         settings, seconds = self.settings, self.budget.seconds
-        device = self._meet_workers(hardware)
-        cores, speed = 1 if device.gpu else hardware.cores, device.speed if seconds else 1.0
-        planner.bfloat16 = device.bfloat16 and bool(seconds)
+        device = self._meet_workers()
+        cores, speed = 1 if device.gpu else self.pool.hardware.cores, device.speed if seconds else 1.0
+        if seconds:
+            planner.machine = Machine(device.bfloat16, speed if device.gpu else None)
         self.progress.stage(f"{self.pool.size} {device.backend} workers on the {'GPU' if device.gpu else 'CPU'}")
         work = (
             self.decisions.work
             or settings.evaluation.work
             or (timed_work(seconds, cores, speed) if seconds else UNTIMED_WORK)
         )
-        self._decide(work=work)
+        self.decisions.work = work
         trials = Trials(
             self.pool, self.journal, self.run.checkpoints, self.budget, settings.seed, settings.limits.latency
         )
         trials.on_trial = self._report
         training, inherit = settings.training, settings.evaluation.inherit
-        schedule = Schedule(data.sizes, work, training.epochs, training.final_epochs, training.completed, self.task)
+        lengths = training.epochs, training.final_epochs, training.completed
+        schedule = Schedule(data.sizes, work, *lengths, self.task, planner.machine.host)
         self.evaluator = Evaluator(planner, trials, schedule, objectives, settings.limits, speed, inherit)
         self.finals = Finals(self.evaluator, cores, self.pool.size, self.decisions.round)
         if self.method.rank:
@@ -220,7 +237,7 @@ class Session(ExitStack):
         self._fronts: dict[int, list[Trial]] = {}
         self._candidates = sum(rung == SCREEN for _, rung in self.journal.trials)
 
-    def _meet_workers(self, hardware: Hardware) -> Device:
+    def _meet_workers(self) -> Device:
         """Measured while all the workers are at it, as they will be in the search."""
         try:
             devices = [
@@ -229,15 +246,12 @@ class Session(ExitStack):
         except TrialFailed as error:
             raise UserError(f"the back end did not start: {error}; try `python -c 'import keras'`") from error
         device = sorted(devices, key=lambda device: device.speed)[len(devices) // 2]
-        if hardware.gpus and not device.gpu:
+        if self.pool.hardware.gpus and not device.gpu:
             remedy = f"pip install {GPU_INSTALL[device.backend]}"
             log.warning(
                 "a GPU is present, but %s cannot use it, so this runs on the CPU; try: %s", device.backend, remedy
             )
         return device
-
-    def _probe_layer(self, *arguments: Any) -> Any:
-        return self.pool.submit("probe", *arguments).result().unwrap()
 
     def _report(self, trial: Trial) -> None:
         self._candidates += trial.rung == SCREEN

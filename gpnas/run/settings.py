@@ -7,6 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from gpnas.data.settings import DataSettings
 from gpnas.errors import suggest
+from gpnas.evaluation.cluster import ClusterSettings
 from gpnas.evaluation.objectives import Limits
 from gpnas.evaluation.schedule import EvaluationSettings
 from gpnas.methods import METHODS
@@ -37,10 +38,13 @@ class Settings(Section):
     )
     seed: int = Field(default=0, ge=0, description="Of the splits, the search and each training.")
     workers: int | None = Field(
-        default=None, ge=1, le=256, description="Default: one for each core, or three for each GPU."
+        default=None,
+        ge=1,
+        le=1024,
+        description="Default: one for each core, three for each GPU, or a cluster's threads.",
     )
     backend: BackendName = Field(
-        default="auto", description="`auto` follows KERAS_BACKEND, or else prefers TensorFlow."
+        default="auto", description="`auto` follows KERAS_BACKEND, or else prefers TensorFlow, and on a GPU JAX."
     )
     out: str | None = Field(
         default=None, description="The run directory, new or empty. Default: a new one under `runs/`."
@@ -64,6 +68,7 @@ class Settings(Section):
     limits: Limits = Field(default_factory=Limits)
     evaluation: EvaluationSettings = Field(default_factory=EvaluationSettings)
     training: TrainingSettings = Field(default_factory=TrainingSettings)
+    cluster: ClusterSettings = Field(default_factory=ClusterSettings)
     gp: GpSettings = Field(default_factory=GpSettings)
     morphism: MorphismSettings = Field(default_factory=MorphismSettings)
     sane: SaneSettings = Field(default_factory=SaneSettings)
@@ -98,11 +103,9 @@ class Settings(Section):
 
     def fingerprints(self) -> dict[str, str]:
         """A digest of each setting that must not change while a run lasts."""
-        free: Any = dict.fromkeys(("time", "trials", "workers", "out", "weights", "plugins"), True)
-        free |= {"data": {"path"}, "evaluation": {"cache_gib"}}
+        free: Any = dict.fromkeys(("time", "trials", "workers", "out", "weights", "plugins", "cluster"), True)
+        free |= {"data": {"path", "cache_gib"}, "evaluation": {"cache_gib"}}
         # Defaults are left out, so that a release can add a setting and still resume older runs.
-        return {
-            key: digest(value)
-            for key, value in self.model_dump(exclude=free, exclude_defaults=True).items()
-            if value != {}
-        }
+        given = {key: own for key, own in self.model_dump(exclude=free, exclude_defaults=True).items() if own != {}}
+        given |= {f"{key}.{part}": own[part] for key, own in given.items() if isinstance(own, dict) for part in own}
+        return {key: digest(value) for key, value in given.items()}

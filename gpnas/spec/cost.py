@@ -16,6 +16,28 @@ TUNING_PENALTY = 1.5  # a backbone's many small layers are slower backwards than
 BFLOAT16_SHARE = 0.6  # of the time that must go on multiply-adds, for bfloat16 to pay on a CPU
 BFLOAT16_SPEED_UP = 1.55
 SETUP, SETUP_PER_LAYER, SETUP_PER_STAGE, SETUP_PER_UNROLLED = 0.5, 0.08, 0.4, 0.1
+GPU_STEP, GPU_SETUP = 0.4e-3, 10.0  # real seconds to launch a step; times as long to set up, as XLA compiles
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What a timed run knows of its workers, beside their speed."""
+
+    bfloat16: bool = False  # a CPU that trains in it where it suits
+    gpu_speed: float | None = None
+
+    @property
+    def host(self) -> float:
+        """Work that stays on the processor is no faster for a GPU, so it counts this many times."""
+        return self.gpu_speed or 1.0
+
+    @property
+    def per_step(self) -> float:
+        return GPU_STEP * self.gpu_speed if self.gpu_speed else PER_STEP
+
+    @property
+    def setup(self) -> float:
+        return GPU_SETUP if self.gpu_speed else 1.0
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from math import prod
 
 from gpnas.errors import InvalidCandidate
 from gpnas.registry import Catalogue, Primitive
-from gpnas.spec import cost
+from gpnas.spec import cost, steps
 from gpnas.spec.candidate import (
     IMAGE,
     NOISE,
@@ -20,11 +20,11 @@ from gpnas.spec.candidate import (
     fit_side,
     orientations,
 )
-from gpnas.spec.steps import probe_step
 from gpnas.spec.tasks import CLASSIFICATION, Task
 from gpnas.types import Footprint, Shape
 
 LayerProbe = Callable[[str, Params, tuple[Shape, ...]], Footprint]
+StepProbe = Callable[[str, Params, tuple[Shape, ...]], Shape]
 
 # Layers of these families have no weights and draw nothing at random, so frozen features pass through them.
 CACHEABLE_FAMILIES = ("pooling", "branch")
@@ -86,13 +86,14 @@ class Planner:
         task: Task = CLASSIFICATION,
         frames: int = 1,
         judging: float = 0.0,
+        probe_step: StepProbe | None = None,
     ) -> None:
         """Every layer runs on each of an example's `frames`."""
         self.catalogue, self.image, self.classes = catalogue, image, classes
         self.task, self.frames, self.judging = task, frames, judging
-        self.bfloat16 = False  # whether the workers train in it where it suits
+        self.machine = cost.Machine()
         self._probe_layer = lru_cache(None)(probe_layer)
-        self._probe_step = lru_cache(None)(lambda op, params, shapes: probe_step(catalogue[op], params, shapes))
+        self._probe_step = lru_cache(None)(probe_step or (lambda op, *rest: steps.probe_step(catalogue[op], *rest)))
 
     def plan(self, candidate: Candidate) -> Plan:
         """Raises InvalidCandidate, naming the step or layer at fault."""
@@ -103,7 +104,7 @@ class Planner:
         depths = [0] * len(shapes)
         frozen: list[int] = []
         parameters = macs = 0
-        forward, step, setup = 0.0, cost.PER_STEP, cost.SETUP
+        forward, step, setup = 0.0, self.machine.per_step, cost.SETUP
         for number, layer in candidate.numbered_layers():
             footprint = self._footprint(layer, tuple(shapes[value] for value in layer.inputs))
             shapes.append(_checked(layer.op, footprint.shape))
@@ -122,15 +123,16 @@ class Planner:
             step += cost.muon_seconds(footprint) if candidate.recipe.optimizer == "muon" and not pretrained else 0
         head = Footprint((self.classes,), (prod(shapes[-1]) + 1) * self.classes, prod(shapes[-1]) * self.classes)
         step += cost.PER_UPDATED_WEIGHT * head.parameters
+        step, setup = self.task.passes * step, self.task.passes * self.machine.setup * setup
         plan = Plan(
             candidate, digest(candidate), step_shapes[IMAGE], tuple(shapes), tuple(frozen), self.classes,
             parameters + head.parameters, self.frames * macs + head.macs, depths[-1],
-            cost.Cost(prepare, 0.0, self.task.passes * step, self.task.passes * setup, self.judging),
+            cost.Cost(prepare, 0.0, step, setup, self.judging),
         )  # fmt: skip
         forward += cost.layer_seconds(head) + cost.PER_ACTIVATION * sum(prod(shapes[n]) for n in plan.feeds)
         scratch = not any(self.catalogue[layer.op].pretrained for layer in candidate.layers)
         suits = bool(self.classes) and scratch and cost.PER_MAC * plan.macs > cost.BFLOAT16_SHARE * forward
-        forward *= self.task.passes * self.frames / (cost.BFLOAT16_SPEED_UP if suits and self.bfloat16 else 1)
+        forward *= self.task.passes * self.frames / (cost.BFLOAT16_SPEED_UP if suits and self.machine.bfloat16 else 1)
         return replace(plan, cost=replace(plan.cost, forward=forward), suits_bfloat16=suits)
 
     def _plan_steps(self, candidate: Candidate) -> tuple[dict[Step, Shape], float]:
@@ -141,7 +143,7 @@ class Planner:
             inputs = tuple(shapes[source] for source in step.inputs)
             shapes[step] = _checked(step.op, self._probe_step(step.op, step.params, inputs))
             seconds += cost.step_seconds(self.catalogue[step.op], max(inputs, key=prod))
-        return shapes, seconds
+        return shapes, seconds * self.machine.host
 
     def _footprint(self, layer: Layer, shapes: tuple[Shape, ...]) -> Footprint:
         primitive, params = self.catalogue[layer.op], dict(layer.params)

@@ -1,6 +1,7 @@
 """Calling preprocessing primitives, and finding the shape of what they return."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,6 +11,14 @@ from gpnas.spec.candidate import Params
 from gpnas.types import Shape, State
 
 PROBE_EXAMPLES = 6
+
+
+@dataclass(eq=False, slots=True)
+class Call:
+    name: str
+
+
+running: set[Call] = set()  # for a worker to notice a step that hangs
 
 
 def fit_step(primitive: Primitive, params: Params, inputs: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
@@ -26,10 +35,13 @@ def fit_step(primitive: Primitive, params: Params, inputs: np.ndarray, labels: n
 def apply_step(primitive: Primitive, params: Params, inputs: Sequence[np.ndarray], state: State | None) -> np.ndarray:
     """Run a step on one example. It gets copies, since its inputs may be cached or shared with other steps."""
     fitted = {} if state is None else {"state": state}
+    running.add(call := Call(primitive.name))
     try:
         result = primitive.function(*(value.copy() for value in inputs), **fitted, **dict(params))
     except Exception as error:
         raise InvalidCandidate(f"{primitive.name} raised {error!r} on shape {inputs[0].shape}") from error
+    finally:
+        running.discard(call)
     if not isinstance(result, np.ndarray):
         raise InvalidCandidate(f"{primitive.name} returned {type(result).__name__}, not an array")
     if primitive.output == "image" and result.ndim == 2:

@@ -49,6 +49,16 @@ def lanes_for(cores: int) -> int:
     return 1 if NAME == "torch" or has_gpu() else cores
 
 
+def fused_steps(wanted: int | None) -> int:
+    """How many training steps one call may take. On a GPU a small network's step is shorter than a call from Python."""
+    return (wanted or (32 if has_gpu() else 1)) if NAME == "jax" else 1
+
+
+def scan(function: Function, carry: Any, rows: Any) -> Any:
+    """Only JAX is asked for it; Keras's own needs each output to have the shape of the carry."""
+    return jax.lax.scan(function, carry, rows)
+
+
 def compiled(function: Function) -> Function:
     """XLA is used on a GPU only: on a CPU it makes TensorFlow's convolutions three times slower."""
     if NAME == "tensorflow":

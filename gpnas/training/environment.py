@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from gpnas.errors import UserError
 
 BACKENDS = ("tensorflow", "jax", "torch")
+JAX_CUDA = ("jax_cuda12_plugin", "jax_cuda13_plugin")
 GPU_INSTALL = {"tensorflow": "'tensorflow[and-cuda]'", "jax": "'jax[cuda12]'", "torch": "--force-reinstall torch"}
 
 DEFAULTS = {
@@ -22,10 +23,11 @@ DEFAULTS = {
 BESIDE_TENSORFLOW = {"TF_ENABLE_ONEDNN_OPTS": "0"}
 
 
-def choose_backend(name: str) -> str:
-    """`auto` follows KERAS_BACKEND, and otherwise takes the first back end that is installed."""
+def choose_backend(name: str, gpu: bool = False) -> str:
+    """`auto` follows KERAS_BACKEND, or else takes JAX if it can use a GPU, or else the first that is installed."""
     if name == "auto":
-        name = os.environ.get("KERAS_BACKEND") or next(filter(find_spec, BACKENDS), BACKENDS[0])
+        preferred = ("jax", *BACKENDS) if gpu and any(map(find_spec, JAX_CUDA)) else BACKENDS
+        name = os.environ.get("KERAS_BACKEND") or next(filter(find_spec, preferred), BACKENDS[0])
     if name not in BACKENDS or not find_spec(name):
         raise UserError(f"backend {name!r} is not installed, or is not one of {', '.join(BACKENDS)}")
     return name

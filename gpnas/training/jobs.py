@@ -12,6 +12,8 @@ from gpnas.spec.plan import Plan
 from gpnas.spec.section import Section
 
 BackendName = Literal["auto", "tensorflow", "jax", "torch"]
+HUNG = " hung"
+GALLERY = "gallery.json"  # in a saved model's folder: its pictures for the report
 Scores = dict[str, Any]  # numbers; a saved classifier's have tables too
 
 
@@ -41,6 +43,9 @@ class TrainingSettings(Section):
         ge=0,
         le=1,
         description="How far [rare classes](histopathology.md#rare-classes) are repeated, from 0 to 1 (equal shares).",
+    )
+    fused_steps: int | None = Field(
+        default=None, ge=1, description="With JAX, most steps in one compiled call. Default: 32 on a GPU, else 1."
     )
     label_smoothing: float = Field(default=0.1, ge=0, lt=1, description="Share of each label spread over all classes.")
     weight_decay: float = Field(
@@ -100,7 +105,7 @@ class Trained:
     validation: Scores
     images: int
     samples: int
-    seconds: dict[str, float]  # by phase (build, prepare, train, score), and per_image to prepare one
+    seconds: dict[str, float]  # by phase (build, prepare, trace, train, score), and per_image to prepare one
     age: int = 0  # the samples of earlier training that it really began with
 
 
@@ -129,3 +134,11 @@ class Interrupted(Exception):
 
 class TrialFailed(Exception):
     """A NaN loss, no memory, a time-out or a dead worker: the candidate's fault, not the run's."""
+
+
+class Died(TrialFailed):
+    """The worker ended in the middle of a job."""
+
+
+class Hung(TrialFailed):
+    """A preprocessing step never returned. The message starts with its name and HUNG."""

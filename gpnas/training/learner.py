@@ -39,6 +39,7 @@ class Learner:
         self.loss_scale = FLOAT16_LOSS_SCALE if model.compute_dtype == "float16" else 1.0
         self._gradient = backend.compiled(backend.with_gradient(self._loss))
         self._apply = backend.compiled(self._update)
+        self._fused = backend.compiled(self._many)
 
     def step(self, shared: list[Any], lanes: list[list[Any]], rate: float, threads: Executor) -> Any:
         """`shared` is on the device, and each lane's draws on the host. Returns loss and accuracy, on the device."""
@@ -49,11 +50,18 @@ class Learner:
 
         # The first call traces, which only one thread may do.
         results = list((threads.map if self.steps and len(lanes) > 1 else map)(run, draws))
-        schedule = np.array([rate, min(STATISTICS_MOMENTUM, self.steps / (self.steps + 3))], np.float32)
         self.optimizer.state, self.weights, self.statistics, metrics = self._apply(
-            self.optimizer.state, self.weights, self.statistics, results, backend.arguments(schedule)
+            self.optimizer.state, self.weights, self.statistics, results, backend.arguments(self._advance(rate))
         )
-        self.steps += 1
+        return metrics
+
+    def fused_steps(self, shared: list[Any], draws: list[Any], rates: list[float]) -> Any:
+        """A step for each rate, in one call. The draws have the steps as their first axis."""
+        own = [[self.draw_seeds(), self._advance(rate)] for rate in rates]
+        seeds, schedules = keras.tree.map_structure(lambda *rows: np.stack(rows), *own)
+        carry = [self.optimizer.state, self.weights, self.statistics]
+        carry, metrics = self._fused(carry, shared, [seeds, draws, schedules])
+        self.optimizer.state, self.weights, self.statistics = carry
         return metrics
 
     def store(self) -> None:
@@ -85,6 +93,20 @@ class Learner:
         updated = dict(zip(order, after, strict=True))
         statistics = flatten([ops.cast(updated[id(variable)], "float32") for variable in self.statistic_variables])
         return ops.cast(outputs, "float32"), statistics, penalties
+
+    def _advance(self, rate: float) -> np.ndarray:
+        self.steps += 1
+        return np.array([rate, min(STATISTICS_MOMENTUM, (self.steps - 1) / (self.steps + 2))], np.float32)
+
+    def _many(self, carry: list[Any], shared: list[Any], rows: list[Any]) -> Any:
+        def one(carry: list[Any], row: list[Any]) -> Any:
+            (state, weights, statistics), (seeds, draw, schedule) = carry, row
+            result = backend.with_gradient(self._loss)(weights, statistics, shared, seeds, draw)
+            *after, metrics = self._update(state, weights, statistics, [result], schedule)
+            return after, metrics
+
+        carry, metrics = backend.scan(one, carry, rows)
+        return carry, ops.mean(metrics, axis=0)
 
     def _loss(self, weights: Any, statistics: Any, shared: list[Any], seeds: list[Any], lane: list[Any]) -> Any:
         calls = []

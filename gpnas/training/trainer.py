@@ -20,8 +20,9 @@ from gpnas.training.tasks.base import Lesson, Practice
 
 CPU_WINDOW_BYTES, GPU_WINDOW_BYTES = 256 << 20, 2 << 30
 WARM_UP = 0.15  # share of the schedule
-MIN_STEPS = 4
+MIN_STEPS, MIN_CALLS = 4, 16
 ERRATIC_SAMPLES, ERRATIC_CHECKS = 32_768, 20
+ERRATIC_NOISE = 1.15  # scores this close are a tie, which the longer training wins
 
 
 class Trainer:
@@ -36,14 +37,14 @@ class Trainer:
     ) -> None:
         self.features, self.effort, self.rng, self.threads = features, effort, rng, threads
         self.settings, self.min_lane = practice.place.training, practice.min_lane
-        # Trained for long, a GAN does not get steadily better: it goes slower, and its best moment is kept.
+        # Trained for long, a GAN does not get steadily better: it goes slower, and its last good moment is kept.
         self.erratic = practice.erratic and effort.samples > ERRATIC_SAMPLES
         self.plan, self.recipe = features.plan, features.plan.candidate.recipe
         self.lesson = practice.lesson(network, rng)
         self._judge = practice.judge(network, features, effort.validation, threads.map)
         self.chunks: list[int] = []
         self._repeats = _repeats(practice.data.labels("train"), self.settings.balance) if self.plan.classes else None
-        self.seconds_per_image = 0.0
+        self.seconds_per_image = self.tracing = 0.0
 
     def prepare(self, deadline: float) -> None:
         """Fill the cache. Under a deadline, take as many training images as leave time to learn from them."""
@@ -72,7 +73,9 @@ class Trainer:
         images = self.images
         batch = min(self.recipe.batch_size, images)
         lanes = max(1, min(backend.lanes_for(self.effort.cores), batch // self.min_lane))
-        batch -= batch % lanes
+        fused = backend.fused_steps(self.settings.fused_steps) if len(self.lesson.learners) == 1 else 1
+        fused = max(1, min(fused, images // batch, self.effort.samples // (MIN_CALLS * batch)))
+        batch = batch * fused if fused > 1 else batch - batch % lanes  # from here on, a step is a call
         steps = max(MIN_STEPS, ceil(self.effort.samples / batch))
         watch, peak = Watch(self.settings, self.plan.classes), self.recipe.learning_rate
         if self.erratic and self.settings.schedule != "constant":
@@ -80,11 +83,15 @@ class Trainer:
         began, progress, checks, recent = monotonic(), 0.0, 0, []
         for step, (data, labels, rows) in enumerate(islice(self._batches(batch), steps), 1):
             self.features.checkpoint()
-            rate = peak * self._schedule(progress + 0.5 / steps)
-            recent.append(self.lesson.step(data, labels, np.split(rows, lanes), rate, self.threads))
+            rates = [peak * self._schedule(progress + (part + 0.5) / fused / steps) for part in range(fused)]
+            if fused > 1:
+                recent.append(self.lesson.fused_steps(data, labels, rows, rates))
+            else:
+                recent.append(self.lesson.step(data, labels, np.split(rows, lanes), rates[0], self.threads))
             if step == 1:
-                began = monotonic()  # tracing is no part of the schedule
-            if step % 16 == 1 and not np.isfinite(ops.convert_to_numpy(recent[-1])[0]):
+                self.tracing, began = monotonic() - began, monotonic()  # tracing is no part of the schedule
+            # Reading the last call but one keeps a GPU fed, and the clock in step with it.
+            if (step % 16 == 1 or fused > 1) and not np.isfinite(ops.convert_to_numpy(recent[-2:][0])[0]):
                 raise TrialFailed("the loss is not finite")
             if step % (images // batch) == 0:
                 if self.settings.patience and watch.should_stop(
@@ -95,7 +102,7 @@ class Trainer:
             progress = max(step / steps, (monotonic() - began) / max(deadline - began, 1e-3))
             if self.erratic and progress * ERRATIC_CHECKS >= checks + 1:
                 checks = int(progress * ERRATIC_CHECKS)
-                watch.keep_if_best(loss_of(self.validate()), self.lesson)
+                watch.keep_unless_worse(loss_of(self.validate()), self.lesson)
             if progress >= 1 and step >= MIN_STEPS:
                 break
         watch.restore(self.lesson)
@@ -167,16 +174,21 @@ class Watch:
         self.best_loss, self.waited = inf, 0
         self.best: list[tuple[Any, Any]] = []
 
-    def keep_if_best(self, loss: float, lesson: Lesson) -> None:
-        if loss < self.best_loss - self.settings.min_delta:
-            self.best_loss, self.waited = loss, 0
-            self.best = [(learner.weights, learner.statistics) for learner in lesson.learners]
+    def keep_unless_worse(self, loss: float, lesson: Lesson) -> None:
+        self.best_loss = min(self.best_loss, loss)
+        if loss <= ERRATIC_NOISE * self.best_loss:
+            self._keep(lesson)
 
     def should_stop(self, loss: float, training_accuracy: float, lesson: Lesson) -> bool:
         """EMADE's two rules: validation loss stops falling, or training accuracy stays at chance."""
         self.waited += 1
-        self.keep_if_best(loss, lesson)
+        if loss < self.best_loss - self.settings.min_delta:
+            self.best_loss, self.waited = loss, 0
+            self._keep(lesson)
         return self.waited == self.settings.patience or training_accuracy < self.chance
+
+    def _keep(self, lesson: Lesson) -> None:
+        self.best = [(learner.weights, learner.statistics) for learner in lesson.learners]
 
     def restore(self, lesson: Lesson) -> None:
         for learner, best in zip(lesson.learners, self.best, strict=False):

@@ -1,6 +1,7 @@
 """The jobs that a worker can do."""
 
 import gc
+import json
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from math import inf
@@ -21,11 +22,12 @@ from gpnas.files import atomic
 from gpnas.spec import cost
 from gpnas.spec.candidate import Params
 from gpnas.spec.plan import Plan
+from gpnas.spec.steps import probe_step
 from gpnas.training import backend
 from gpnas.training.builder import Builder, Network
 from gpnas.training.features import Features, Store
 from gpnas.training.forward import Forward
-from gpnas.training.jobs import Device, Interrupted, Scores, ShipJob, Trained, TrainJob, TrialFailed, Workplace
+from gpnas.training.jobs import GALLERY, Device, Interrupted, Scores, ShipJob, Trained, TrainJob, TrialFailed, Workplace
 from gpnas.training.models import Model
 from gpnas.training.tasks import practice_for
 from gpnas.training.trainer import Trainer
@@ -58,6 +60,9 @@ class Workshop:
     def probe(self, op: str, params: Params, shapes: tuple[Shape, ...]) -> Footprint:
         return self.builder.probe(op, params, shapes)
 
+    def probe_step(self, op: str, params: Params, shapes: tuple[Shape, ...]) -> Shape:
+        return probe_step(self.catalogue[op], params, shapes)
+
     def train(self, job: TrainJob) -> Trained:
         try:
             return self._train(job)
@@ -72,8 +77,6 @@ class Workshop:
 
     def ship(self, job: ShipJob) -> dict[str, Scores]:
         model = self._model(job.plan, self._read_weights(job.checkpoint))
-        if not job.folder.exists():
-            model.save(job.folder)
 
         def each(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterable[Any]:
             def heeding(item: Any) -> Any:
@@ -85,7 +88,12 @@ class Workshop:
 
         with ThreadPoolExecutor(job.cores) as threads:
             sizes = self.data.sizes
-            return {split: self.practice.score(job.plan, model, split, sizes[split], each) for split in job.splits}
+            scores = {split: self.practice.score(job.plan, model, split, sizes[split], each) for split in job.splits}
+        if not job.folder.exists():
+            with atomic(job.folder) as unfinished:
+                model.save(unfinished)
+                (unfinished / GALLERY).write_text(json.dumps(self.practice.illustrate(model)), encoding="utf-8")
+        return scores
 
     def _train(self, job: TrainJob) -> Trained:
         marks = [monotonic()]
@@ -113,10 +121,11 @@ class Workshop:
         weights = network.model.get_weights()
         if "latency" in self.place.measures:
             scores["latency"] = self._latency(self._model(job.plan, weights))
-        with atomic(self.place.checkpoints / f"{job.checkpoint}.npz") as unfinished:
+        with atomic(self.place.checkpoints / f"{job.checkpoint}.npz", durable=True) as unfinished:
             np.savez(unfinished, *weights)
-        phases = zip(("build", "prepare", "train", "score"), np.diff([*marks, monotonic()]).tolist(), strict=True)
-        seconds = {phase: round(seconds, 3) for phase, seconds in phases}
+        marks.insert(3, marks[2] + trainer.tracing)
+        phases = zip(("build", "prepare", "trace", "train", "score"), np.diff([*marks, monotonic()]), strict=True)
+        seconds = {phase: round(float(seconds), 3) for phase, seconds in phases}
         seconds["per_image"] = round(trainer.seconds_per_image, 6)
         return Trained(scores, trainer.images, samples, seconds, age)
 

@@ -94,10 +94,11 @@ class Outbreak(Epidemic):
 def lead(settings: EosaSettings, evaluator: Evaluator, people: Sequence[Any], k: int) -> list[Any]:
     """The best first. NSGA-II picks the others, over error, loss and the run's other objectives."""
     objectives, by_id = evaluator.objectives, {evaluator.identify(one): one for one in people}
-    ranked = [trial for trial in rank(settings, objectives, evaluator.scored(SCREEN)) if trial.id in by_id]
+    pool = evaluator.scored(SCREEN, None if settings.selection == "paper" else by_id)  # a reward needs the first ones
+    ranked = [trial for trial in rank(settings, objectives, pool) if trial.id in by_id]
     if settings.selection == "paper" or not ranked:
         return [by_id[trial.id] for trial in ranked[:k]] or list(people[:k])
-    promoted = [trial for trial in evaluator.scored(PROMOTED) if trial.id in by_id]
+    promoted = evaluator.scored(PROMOTED, by_id)
     chosen = [evaluator.by_promise(trials)[0].id for trials in (promoted, ranked) if trials]
     stand_ins = [SimpleNamespace(id=trial.id, fitness=Fitness(1 + len(objectives.names))) for trial in ranked]
     for stand_in, trial in zip(stand_ins, ranked, strict=True):

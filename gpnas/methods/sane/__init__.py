@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import count, cycle, islice
-from math import inf, prod
+from math import ceil, inf, log2, prod
 
 from deap import algorithms, base
 
@@ -61,8 +61,11 @@ class Sane:
             "prepare": settings.preparing * planner.task.labelled,
         }
         several = AUGMENTATIONS if planner.task.labelled and not settings.augmentation else ()
-        minimal = [str(space.minimal(name)) for name in several or [settings.augmentation or "none"]]
-        self.starters = [self.parse(text).body for text in _seeds(settings) or minimal]
+        minimal = [space.minimal(name) for name in several or [settings.augmentation or "none"]]
+        if planner.task.name == "generation" and not settings.organs:
+            minimal = [_sized(body, max(planner.image[:2]), min(planner.image[:2])) for body in minimal]
+        texts = [str(body) for body in minimal]
+        self.starters = [self.parse(text).body for text in _seeds(settings) or texts]
 
     def parse(self, text: str | ast.expr) -> Individual:
         """A hand-written genotype. Raises UserError if it is malformed, cannot be built or breaks a limit."""
@@ -127,6 +130,14 @@ def evolve(settings: SaneSettings, toolbox: base.Toolbox, brood: int) -> None:
         algorithms.eaGenerateUpdate(toolbox, 1, verbose=False)
         if toolbox.strategy.satisfied:
             break
+
+
+def _sized(body: Body, longer: int, shorter: int) -> Body:
+    """The default GAN, with a cell for each doubling from 4x4 to the image, and each halving back."""
+    for organ, (first, *_, last) in body.strands.items():
+        cells = ceil(log2(longer)) - 3 if organ == "generator" else min(ceil(log2(longer)) - 3, int(log2(shorter)) - 1)
+        body = body.with_strand(organ, [first, *[last] * cells])
+    return body
 
 
 def _seeds(settings: SaneSettings) -> list[ast.expr]:

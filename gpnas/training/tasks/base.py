@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from gpnas.data.output import Figure
 from gpnas.spec.plan import CHUNK, Plan
 from gpnas.training.augment import Augmenter
 from gpnas.training.builder import Network
@@ -29,6 +30,12 @@ class Lesson:
         """Train on one batch, given as rows of `data` for each lane. Returns its loss and accuracy, on the device."""
         draws = [[rows.astype(np.int32), self.augmenter.draw(rows)] for rows in lanes]
         return self.learners[0].step([data, labels], draws, rate, threads)
+
+    def fused_steps(self, data: list[Any], labels: Any, rows: np.ndarray, rates: list[float]) -> Any:
+        """Train on a batch of `rows` for each rate, in one compiled call. Only a single learner can."""
+        draws = [rows.astype(np.int32), self.augmenter.draw(rows)]
+        by_step = keras.tree.map_structure(lambda own: own.reshape(len(rates), -1, *own.shape[1:]), draws)
+        return self.learners[0].fused_steps([data, labels], by_step, rates)
 
     def store(self) -> None:
         for learner in self.learners:
@@ -59,6 +66,10 @@ class Practice(ABC):
     @abstractmethod
     def score(self, plan: Plan, model: Any, split: str, count: int, each: Map) -> Scores:
         """On the first `count` examples of a split."""
+
+    @abstractmethod
+    def illustrate(self, model: Any) -> list[Figure]:
+        """Pictures for the report, of a model that has just been scored."""
 
     def judge(self, network: Network, features: Features, count: int, each: Map) -> Callable[[], Scores]:
         """Scores the present weights on validation, whenever it is called."""

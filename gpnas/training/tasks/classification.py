@@ -8,6 +8,8 @@ import keras
 import numpy as np
 from keras import ops
 
+from gpnas.data.output import Figure, thumbnail
+from gpnas.data.pipeline import stages
 from gpnas.spec.plan import Plan
 from gpnas.training.augment import Augmenter, gather
 from gpnas.training.builder import Network
@@ -21,6 +23,8 @@ from gpnas.training.models.classifier import Classifier
 from gpnas.training.optimizers import FlatOptimizer
 from gpnas.training.tasks.base import Lesson, Map, Practice
 from gpnas.types import Outcome
+
+EXAMPLES, MISTAKES = 3, 16  # shown in the report
 
 
 class Classification(Practice):
@@ -40,10 +44,26 @@ class Classification(Practice):
 
     def score(self, plan: Plan, model: Classifier, split: str, count: int, each: Map) -> Scores:
         probabilities, data = self.over(model.probabilities, split, count, each), self.data
+        if split == "validation":
+            self._answers = probabilities
         clinical = report(
             data.labels(split), probabilities, data.classes, data.patients(split), data.reading["positive"]
         )
         return {**clinical, **self._scores(plan, split, probabilities)}
+
+    def illustrate(self, model: Classifier) -> list[Figure]:
+        """Mistakes come from validation, so that looking at them cannot spoil the test."""
+        data, figures = self.data, []
+        stack, labels = data.images("validation", 0, EXAMPLES), data.labels("validation")
+        for step, values in stages(model.catalogue, model.candidate, model.states, stack).items():
+            size = "x".join(map(str, values.shape[1:]))
+            figures += [Figure("steps", row, f"{step.op}\n{size}", thumbnail(one)) for row, one in enumerate(values)]
+        answers, confidence = self._answers.argmax(axis=1), self._answers.max(axis=1)
+        for at in sorted(np.flatnonzero(answers != labels).tolist(), key=lambda at: -confidence[at])[:MISTAKES]:
+            caption = f"{data.classes[labels[at]]}\ncalled {data.classes[answers[at]]}, {confidence[at]:.0%}"
+            picture = thumbnail(data.images("validation", at, at + 1)[0])
+            figures.append(Figure("mistakes", 0, caption, picture, data.source("validation", at)))
+        return figures
 
     def judge(self, network: Network, features: Features, count: int, each: Map) -> Callable[[], Scores]:
         """From the cached features, so that preprocessing and frozen layers do not run again."""

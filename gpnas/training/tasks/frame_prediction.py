@@ -7,6 +7,7 @@ import numpy as np
 from keras import ops
 
 from gpnas.data.images import to_unit
+from gpnas.data.output import Figure, thumbnail
 from gpnas.spec.plan import CHUNK, Plan
 from gpnas.training.augment import Augmenter, gather
 from gpnas.training.builder import Network
@@ -16,6 +17,8 @@ from gpnas.training.metrics import frame_scores
 from gpnas.training.models.frame_predictor import FramePredictor
 from gpnas.training.optimizers import FlatOptimizer
 from gpnas.training.tasks.base import Lesson, Map, Practice
+
+MOST_SHOWN = 10
 
 
 class FramePrediction(Practice):
@@ -40,6 +43,19 @@ class FramePrediction(Practice):
 
     def score(self, plan: Plan, model: FramePredictor, split: str, count: int, each: Map) -> Scores:
         return frame_scores(self.over(model.errors, split, count, each))
+
+    def illustrate(self, model: FramePredictor) -> list[Figure]:
+        clips = self.data.images("validation", 0, 2)
+        rows = (
+            row
+            for clip, guess in zip(clips, model.forward(model.inputs(clips)), strict=True)
+            for row in zip(("read", "true", "predicted"), (*np.split(clip, 2), guess), strict=True)
+        )
+        return [
+            Figure("frames", row, f"{name} {at}", thumbnail(frame))
+            for row, (name, frames) in enumerate(rows)
+            for at, frame in enumerate(frames[:MOST_SHOWN], 1)
+        ]
 
 
 def _loss(run: Run, data: list[Any], labels: Any, rows: Any, moves: list[Any]) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from filelock import FileLock
 from keras import ops
 
+from gpnas.data.output import Figure, thumbnail
 from gpnas.files import atomic
 from gpnas.spec.candidate import NOISE_SHAPE
 from gpnas.spec.plan import CHUNK, Plan
@@ -23,6 +24,7 @@ from gpnas.training.optimizers import FlatOptimizer
 from gpnas.training.tasks.base import Lesson, Map, Practice
 
 FIRST_MOMENT, KERNEL_DEVIATION = 0.5, 0.02
+SHOWN = 32
 
 
 class Contest(Lesson):
@@ -84,6 +86,9 @@ class Generation(Practice):
             features = np.concatenate(list(made))[:count]
             scores[name] = frechet.score(name, self._real(name, split, each), features)
         return {**scores, "images": count}
+
+    def illustrate(self, model: Generator) -> list[Figure]:
+        return [Figure("samples", 0, "", thumbnail(image)) for image in model.generate(SHOWN)]
 
     @cached_property
     def _extractors(self) -> dict[str, frechet.Extractor]:

@@ -1,0 +1,145 @@
+"""Time each interface at a usual size and at ten times that.
+
+    python benchmarks/interfaces.py loading | predicting | coordinating | memory
+
+`coordinating` uses the tests' fake trainer. The images are synthetic, and are kept under --out.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from time import monotonic, sleep
+from unittest.mock import patch
+
+import numpy as np
+import psutil
+
+import gpnas
+
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
+from support import GPNAS, FakePool, journal, shapes, write_folders
+
+MODEL = "learner(image, conv_block(residual(conv_block(residual(conv_block(data, 32)), 64)), 128))"
+LOAD = """
+import sys, tempfile, pathlib
+from gpnas.data import dataset, settings
+from gpnas.spec.tasks import CLASSIFICATION
+options = CLASSIFICATION, settings.DataSettings(), 0
+with tempfile.TemporaryDirectory() as folder:
+    dataset.prepare(dataset.read(sys.argv[1], *options), *options, pathlib.Path(folder))
+"""
+
+
+def private_bytes(process: psutil.Process) -> int:
+    with suppress(psutil.Error):
+        return sum((m := one.memory_info()).rss - m.shared for one in [process, *process.children(recursive=True)])
+    return 0
+
+
+def timed(name: str, *command: object, watch: Callable[[int], None] = lambda memory: None) -> None:
+    began, peak = monotonic(), 0
+    process = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    while process.poll() is None:
+        peak = max(peak, memory := private_bytes(process))
+        watch(memory)
+        with suppress(psutil.TimeoutExpired):
+            process.wait(0.25)
+    assert not process.wait(), f"{name} failed"
+    print(f"| {name} | {monotonic() - began:.2f} s | {peak / 2**30:.2f} GiB |", flush=True)
+
+
+def pictures(out: Path, count: int, side: int) -> Path:
+    if not (folder := out / f"png-{count}-{side}").exists():
+        write_folders(folder, *shapes(count, side))
+    return folder
+
+
+def fresh(folder: Path) -> Path:
+    shutil.rmtree(folder, ignore_errors=True)
+    return folder
+
+
+def loading(out: Path) -> None:
+    os.environ["XDG_CACHE_HOME"] = str(fresh(out / "cache").absolute())
+    for count in (6_000, 60_000):
+        for turn in ("first", "again"):
+            timed(f"load {count:,} PNGs of 28x28, {turn}", sys.executable, "-c", LOAD, pictures(out, count, 28))
+    timed("inspect the 60,000", *GPNAS, "inspect", pictures(out, 60_000, 28))
+    for count in (10_000, 100_000):
+        if not (path := out / f"{count}.npz").exists():
+            images, labels = shapes(count, 96)
+            np.savez(path, x=images, y=labels)
+        timed(f"load an .npz of {count:,} images of 96x96", sys.executable, "-c", LOAD, path)
+
+
+def predicting(out: Path) -> None:
+    import onnxruntime
+
+    many, run, export = pictures(out, 10_000, 32), fresh(out / "run"), fresh(out / "onnx")
+    gpnas.train(MODEL, shapes(600, 32), out=run, backbones=[], evaluation={"work": 2}, progress=False)
+    timed("export to ONNX", *GPNAS, "export", run, "--format", "onnx", "--out", export)
+    for name, model in (("a run", run), ("an ONNX export", export)):
+        timed(f"predict one image with {name}", *GPNAS, "predict", model, many / "blob/0001.png")
+        timed(f"predict 10,000 with {name}", *GPNAS, "predict", model, many)
+    session, images = onnxruntime.InferenceSession(export / "model.onnx"), shapes(10_000, 32)[0]
+    batches, model = np.array_split(images / np.float32(255), 157), gpnas.load(export)
+    for name, function in (
+        ("bare ONNX Runtime", lambda: [session.run(None, {"input_0": batch}) for batch in batches]),
+        ("the ONNX export in Python", lambda: model.predict(images)),
+    ):
+        began = monotonic()
+        function()
+        print(f"| 10,000 arrays, {name} | {monotonic() - began:.2f} s | |", flush=True)
+
+
+def coordinating(out: Path) -> None:
+    pool, data = type("Pool", (FakePool,), {"jobs": []}), shapes(3000, 32)
+    options = {"backbones": [], "progress": False, "data": data}
+    with patch("gpnas.run.session.Pool", pool):
+        for method, trials in [("gp", 500), ("random", 500), ("sane", 500), ("eosa", 500), ("gp", 5000)]:
+            result = gpnas.search(method=method, trials=trials, out=fresh(out / "fake"), **options)
+            rate = len(journal(result.directory)) / result.seconds
+            print(
+                f"| {method}, {result.trials:,} trials | {result.seconds} s | {rate:.0f} trainings a second |",
+                flush=True,
+            )
+        began = monotonic()
+        gpnas.resume(out / "fake", trials=5001, data=data, progress=False)
+        print(f"| resume 5,000 trials | {monotonic() - began:.1f} s | |")
+        timed("show 5,000 trials", *GPNAS, "show", out / "fake")
+        timed("report on 5,000 trials", *GPNAS, "report", out / "fake")
+        print(f"| its size | {(out / 'fake/report.html').stat().st_size / 1e6:.1f} MB | |", flush=True)
+        pool.pace = 1.0
+        result = gpnas.search(time="5m", trials=1000, workers=64, out=fresh(out / "fake"), **options)
+        print(f"| 64 simulated workers | {result.seconds} s | {result.busy:.0%} busy |")
+
+
+def memory(out: Path) -> None:
+    run, samples = fresh(out / "long"), []
+
+    def watch(used: int) -> None:
+        with suppress(OSError):
+            size = sum(path.stat().st_size for path in run.rglob("*") if path.name != "trials.jsonl")
+            samples.append(((run / "trials.jsonl").read_bytes().count(b'"rung": 0'), used / 2**30, size / 1e6))
+        sleep(1)
+
+    flags = ["--trials", 500, "--set", "backbones=[]", "--set", "evaluation.work=2", "--out", run]
+    timed("500 real trials", *GPNAS, "run", "--data", pictures(out, 600, 16), *flags, watch=watch)
+    for start in range(50, 500, 90):
+        _, used, size = np.max([one for one in samples if start <= one[0] < start + 90], axis=0)
+        print(f"| peak in trials {start} to {start + 90} | {size:.0f} MB on disk | {used:.2f} GiB |")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (loading, predicting, coordinating, memory)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="+", choices=parts)
+    parser.add_argument("--out", type=Path, default=Path("runs/interfaces"))
+    options = parser.parse_args()
+    for name in options.parts:
+        parts[name](options.out)

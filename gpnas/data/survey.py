@@ -1,0 +1,144 @@
+"""All that is known of a data set before any training: what `run` checks, and `inspect` shows."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from gpnas.data import sequences
+from gpnas.data.audit import SHOWN, Audit
+from gpnas.data.labelled import SPLITS, Splits
+from gpnas.data.scanning import Facts, Scan
+from gpnas.data.settings import DataSettings
+from gpnas.data.splits import first_alike, hold_out, interleave, kinship
+from gpnas.errors import UserError
+from gpnas.spec.tasks import FRAME_PREDICTION, Task
+
+
+class Survey:
+    def __init__(
+        self,
+        splits: Splits,
+        task: Task,
+        settings: DataSettings,
+        seed: int,
+        sink: Callable[[np.ndarray, bool], None] = lambda block, from_files: None,
+    ) -> None:
+        if "train" not in splits:
+            raise UserError(f"the data has no train split, only {' and '.join(splits)}")
+        self.task, self.frames = task, settings.frames if task is FRAME_PREDICTION else 0
+        # These two raise for what the names alone give away, before the slow part.
+        _examples(splits, self.frames), _number_labels(splits, task.labelled)
+        self.scan = Scan(splits, settings, not self.frames, sink)  # a sequence with a frame missing would be wrong
+        self.splits, hashes = self.scan.splits, self.scan.hashes
+        self.classes, self.labels = _number_labels(self.splits, task.labelled)
+        self.audit = audit = Audit(self.splits, self.classes, self.labels, first_alike(hashes))
+        self.kin = (
+            first_alike(_sequence_hashes(splits, hashes)) if self.frames else kinship(audit.copies, audit.patients)
+        )
+        examples = _examples(self.splits, self.frames)
+        self.rows = _divide(examples, self.labels, self.kin, settings, np.random.default_rng(seed))
+        self.sizes = {split: len(own) for split, own in self.rows.items()}
+        self.format = self.scan.fit_format(self.rows["train"].ravel())
+
+    def check(self) -> None:
+        """Raises UserError if no run could be trusted on these splits."""
+        if self.task.labelled:
+            self.audit.refuse_shared_patients()
+            self.audit.refuse_unscorable(self.rows, self.kin)
+        elif empty := [split for split, size in self.sizes.items() if not size]:
+            raise UserError(f"too few distinct {'sequences' if self.frames else 'images'} to cut a {empty[0]} split")
+
+    def warnings(self) -> list[str]:
+        found = [note for part in self.splits.values() for note in part.notes]
+        if skipped := [path for path, _ in self.scan.skips.found]:
+            found.append(f"{len(skipped)} files cannot be read, and are skipped: {', '.join(skipped[: 4 * SHOWN])}")
+        return [*found, *(self.audit.warnings(self.rows) if self.task.labelled else ())]
+
+    def to_json(self) -> dict[str, Any]:
+        audit, facts, refusal = self.audit, Facts(*self.scan.facts.T), None
+        try:
+            self.check()
+        except UserError as error:
+            refusal = str(error)
+        copies: dict[int, list[str]] = {}
+        for at in np.flatnonzero(audit.copies != np.arange(len(audit.copies))).tolist():
+            copies.setdefault(int(audit.copies[at]), [audit.names[audit.copies[at]]]).append(audit.names[at])
+        sizes = Counter(zip(facts.height.astype(int).tolist(), facts.width.astype(int).tolist(), strict=True))
+        return {
+            "images": len(self.labels),
+            "classes": self._counts(self.labels),
+            "sizes": {f"{height}x{width}": count for (height, width), count in sizes.most_common()},
+            "shape": self.format.shape,
+            "splits": {
+                split: {"images": len(own), "given": split in self.splits, "classes": self._counts(self.labels[own])}
+                for split, own in self.rows.items()
+            },
+            "groups": len(set(audit.groups.tolist()) - {""}),
+            "duplicates": list(copies.values()),
+            "unreadable": dict(self.scan.skips.found),
+            "warnings": self.warnings(),
+            "refusal": refusal,
+        }
+
+    def _counts(self, labels: np.ndarray) -> dict[str, int]:
+        counts = np.bincount(labels.ravel(), minlength=len(self.classes)).tolist()
+        return dict(zip(map(str, self.classes), counts, strict=False))
+
+
+def _examples(splits: Splits, frames: int) -> dict[str, np.ndarray]:
+    """Each split's rows of the pixels: one for each image, or a window of them for each sequence."""
+    examples, start = {}, 0
+    for split, part in splits.items():
+        examples[split] = start + (sequences.windows(part, frames) if frames else np.arange(len(part.labels)))
+        start += len(part.labels)
+    return examples
+
+
+def _sequence_hashes(splits: Splits, hashes: list[bytes]) -> list[bytes]:
+    """For each frame, that of its whole sequence."""
+    keys = list(hashes)
+    for part, start in zip(
+        splits.values(), accumulate((len(one.labels) for one in splits.values()), initial=0), strict=False
+    ):
+        for rows in sequences.spans(part, 1).values():
+            own = slice(start + rows.start, start + rows.stop)
+            keys[own] = [hashlib.sha256(b"".join(hashes[own])).digest()] * len(rows)
+    return keys
+
+
+def _number_labels(splits: Splits, labelled: bool) -> tuple[list[Any], np.ndarray]:
+    if not labelled:  # what labels there are still stratify the splits
+        return [], np.concatenate([np.unique(part.labels, return_inverse=True)[1] for part in splits.values()])
+    classes = np.unique(splits["train"].labels)
+    if len(classes) < 2:
+        raise UserError(
+            f"the data has one class only ({classes[0]}); a classifier needs two or more."
+            " Give the folder that holds a folder of images for each class"
+        )
+    for split, part in splits.items():
+        if unknown := sorted(set(part.labels.tolist()) - set(classes.tolist())):
+            raise UserError(f"the {split} split has classes that the train split lacks: {unknown}")
+    return classes.tolist(), np.concatenate([np.searchsorted(classes, part.labels) for part in splits.values()])
+
+
+def _divide(
+    examples: dict[str, np.ndarray],
+    labels: np.ndarray,
+    kin: np.ndarray,
+    settings: DataSettings,
+    rng: np.random.Generator,
+) -> dict[str, np.ndarray]:
+    """Keep the user's splits and cut the missing ones from train. An example goes by its first image."""
+    rows = {split: own.reshape(len(own), -1)[:, 0] for split, own in examples.items()}
+    total = len(rows["train"])
+    counts = {"test": settings.test * total, "validation": min(settings.validation * total, settings.max_validation)}
+    missing = [split for split in counts if split not in rows]
+    for done, split in enumerate(missing):
+        keep = len(missing) - done  # one for train, and one for each cut to come
+        rows["train"], rows[split] = hold_out(rows["train"], labels, kin, round(counts[split]), keep, rng)
+    window = examples["train"][0] - examples["train"].flat[0]
+    return {split: np.add.outer(interleave(rows[split], labels, rng), window) for split in SPLITS}

@@ -1,0 +1,161 @@
+"""Write a model of a run's front as a folder that works without gpnas."""
+
+import json
+import logging
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import asdict
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpnas import config, plugins
+from gpnas.data.dataset import Dataset, prepare, read
+from gpnas.data.images import resize
+from gpnas.errors import UserError
+from gpnas.exporting import convert
+from gpnas.exporting.card import card
+from gpnas.exporting.library import copy_library, requirements
+from gpnas.files import FORMAT, atomic, read_versioned
+from gpnas.run.directory import EXPORT, Member, Result, RunDirectory
+from gpnas.runtime.engines import FILES, PACKAGES
+from gpnas.runtime.predictor import PIPELINE, STATE, needs_plugins
+from gpnas.spec.candidate import Candidate
+from gpnas.spec.tasks import CLASSIFICATION
+from gpnas.training.models import Model, open_model
+
+log = logging.getLogger(__name__)
+CONVERTERS = {"keras": (), "onnx": ("tensorflow", "tf2onnx", "onnxruntime"), "litert": ("tensorflow", "ai_edge_litert")}
+CHECKED, CHECKED_INT8, CALIBRATED, SYNTHETIC = 256, 2000, 256, 16  # images
+TOLERANCE, NOTABLE_LOSS = 2e-3, 0.02
+
+
+def write_export(
+    result: Result, out: Path, pick: str | None, kind: str, int8: bool, data: Any, trust: bool
+) -> dict[str, Any]:
+    """Returns what `export.json` holds. The folder appears whole and checked, or not at all."""
+    _refuse(result, out, kind, int8)
+    member, run = result.member(pick), RunDirectory(result.directory)
+    source = result.directory / member.path
+    candidate = Candidate.from_json(read_versioned(source / PIPELINE)["candidate"])
+    sources = plugins.read(run.plugins, trust) if needs_plugins(candidate, True) else ()
+    with tempfile.TemporaryDirectory() as temporary, atomic(out) as folder:
+        scratch = Path(temporary)
+        folder.mkdir()
+        for name in (PIPELINE, STATE, *[FILES[kind]] * (kind == "keras")):
+            shutil.copyfile(source / name, folder / name)
+        if not needs_plugins(candidate, kind == "keras"):
+            sources = ()
+        elif sources:
+            shutil.copytree(run.plugins, folder / "plugins")
+        dataset = _dataset(run, data, int8, scratch / "data") if result.task == CLASSIFICATION.name else None
+        count = CHECKED_INT8 if int8 else CHECKED
+        stack = dataset.images("validation", 0, count) if dataset else _synthetic(source)
+        if kind == "keras":
+            expected = _outputs(open_model(source, run.plugins, trust), stack)
+        else:
+            expected = _convert(source, run, kind, stack, dataset if int8 else None, scratch, folder)
+        model = open_model(folder, folder / "plugins", True)
+        check = _compare(expected, _outputs(model, stack), dataset, int8)
+        record = {"format": FORMAT, "method": result.method, "export": kind, "int8": int8, "check": check}
+        _furnish(folder, member, model, sources, record)
+    return {**record, "model": asdict(member)}
+
+
+def _refuse(result: Result, out: Path, kind: str, int8: bool) -> None:
+    if kind not in FILES:
+        raise UserError(f"the format must be one of {', '.join(FILES)}, not {kind!r}")
+    if kind != "keras" and result.task != CLASSIFICATION.name:
+        raise UserError(f"a model for {result.task} is exported as keras only")
+    if int8 and kind == "keras":
+        raise UserError("--int8 needs --format onnx or litert")
+    if missing := [name for name in CONVERTERS[kind] if not find_spec(name)]:
+        raise UserError(f"{kind} needs {', '.join(missing)}: install gpnas with its `export` extra")
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise UserError(f"{out} already exists and is never overwritten: choose another --out")
+
+
+def _dataset(run: RunDirectory, data: Any, needed: bool, folder: Path) -> Dataset | None:
+    """The run's own splits, if its data can still be had."""
+    settings = config.load(run.config, {})
+    source, options = settings.data.path if data is None else data, (CLASSIFICATION, settings.data, settings.seed)
+    try:
+        if source is None:
+            raise UserError("the run was given arrays, which it does not keep")
+        dataset = prepare(read(source, *options), *options, folder)
+        if dataset.fingerprint != read_versioned(run.decisions)["fingerprint"]:
+            raise UserError("the data has changed since the run")
+    except UserError as error:
+        if needed or data is not None:
+            raise UserError(f"to measure the export, give the run's data with --data: {error}") from error
+        return None
+    return dataset
+
+
+def _synthetic(source: Path) -> np.ndarray:
+    """Smooth random images, in the working format."""
+    height, width, channels = read_versioned(source / PIPELINE)["image"]["shape"]
+    return resize(np.random.default_rng(0).random((SYNTHETIC, 6, 6, channels), np.float32), (height, width))
+
+
+def _outputs(model: Model, stack: np.ndarray) -> np.ndarray:
+    if frames := getattr(model, "frames", 0):
+        stack = np.repeat(stack[:, None], frames, axis=1)
+    return np.concatenate([model.forward(model.inputs(batch)) for batch in convert.batches(stack)])
+
+
+def _convert(
+    source: Path, run: RunDirectory, kind: str, stack: np.ndarray, calibration: Dataset | None, scratch: Path, out: Path
+) -> np.ndarray:
+    """Returns the original's outputs."""
+    np.save(scratch / convert.CHECK, stack)
+    if calibration:
+        np.save(scratch / convert.CALIBRATION, calibration.images("train", 0, CALIBRATED))
+    command = [sys.executable, "-P", "-m", convert.__name__, source, run.plugins, kind, scratch, out]
+    environment = {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": "-1", "PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, env={**os.environ, **environment})
+    if done.returncode:
+        raise UserError(f"the model cannot be converted to {kind}; try keras:\n{done.stderr.strip()[-1500:]}")
+    return np.load(scratch / convert.EXPECTED)
+
+
+def _compare(expected: np.ndarray, found: np.ndarray, dataset: Dataset | None, int8: bool) -> dict[str, Any]:
+    difference = float(np.abs(expected - found).max())
+    if not difference <= (1.0 if int8 else TOLERANCE):
+        raise UserError(f"the export's outputs differ from the original's by {difference:.2g}, so it was not kept")
+    check: dict[str, Any] = {"examples": len(found), "source": "validation" if dataset else "synthetic"}
+    check["difference"] = difference
+    if dataset:
+        labels = dataset.labels("validation", 0, len(found))
+        own, original = (float(np.mean(outputs.argmax(axis=1) == labels)) for outputs in (found, expected))
+        check |= {"accuracy": own, "original_accuracy": original}
+        if original - own > NOTABLE_LOSS:
+            log.warning("int8 costs this model %.1f points of accuracy", 100 * (original - own))
+    return check
+
+
+def _furnish(
+    folder: Path, member: Member, model: Model, sources: tuple[plugins.Source, ...], record: dict[str, Any]
+) -> None:
+    """The code that runs it, what that needs, and what it is."""
+    modules = [*model.layer_modules, *(model.catalogue[step.op].function.__module__ for step in model.candidate.steps)]
+    if model.classes:
+        modules.append("gpnas.runtime.labeller")
+        shutil.copyfile(Path(__file__).with_name("predict.py"), folder / "predict.py")
+    imports = copy_library(modules, sources, folder / "lib")
+    packages = [
+        PACKAGES[record["export"]],
+        *["tensorflow"] * (record["export"] == "keras" and bool(find_spec("tensorflow"))),
+    ]
+    texts = {
+        "requirements.txt": requirements(imports, packages),
+        "README.md": card(member, model, record),
+        EXPORT: [json.dumps({**record, "model": asdict(member)}, indent=1)],
+    }
+    for name, lines in texts.items():
+        (folder / name).write_text("\n".join(lines) + "\n", encoding="utf-8")

@@ -1,0 +1,79 @@
+"""From Keras to ONNX or LiteRT. It runs in a process of its own, as both converters need TensorFlow and are noisy.
+
+python -m gpnas.exporting.convert MODEL PLUGINS FORMAT SCRATCH OUT
+"""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpnas.runtime.engines import FILES, input_name
+from gpnas.runtime.predictor import BATCH
+from gpnas.training.models import Classifier
+
+OPSET = 17
+CHECK, CALIBRATION, EXPECTED = "check.npy", "calibration.npy", "expected.npy"  # in the scratch folder
+
+
+def main(model_folder: str, plugin_folder: str, kind: str, scratch_folder: str, out: str) -> None:
+    """Whoever starts it has checked that the plug-ins are trusted. With calibration images, it quantises."""
+    model, scratch = Classifier.open(Path(model_folder), Path(plugin_folder), True), Path(scratch_folder)
+    np.save(scratch / EXPECTED, np.concatenate(list(map(model.probabilities, batches(np.load(scratch / CHECK))))))
+    examples = []
+    if (scratch / CALIBRATION).exists():
+        for inputs in map(model.inputs, batches(np.load(scratch / CALIBRATION), 8)):
+            examples.append({input_name(at): values for at, values in enumerate(inputs)})
+    {"onnx": to_onnx, "litert": to_litert}[kind](model.network, examples, scratch, Path(out, FILES[kind]))
+
+
+def batches(stack: np.ndarray, size: int = BATCH) -> Iterator[np.ndarray]:
+    return (stack[at : at + size] for at in range(0, len(stack), size))
+
+
+def to_onnx(network: Any, examples: list[dict[str, np.ndarray]], scratch: Path, path: Path) -> None:
+    import tf2onnx
+
+    function, signature = _traced(network)
+    plain = scratch / "float.onnx" if examples else path
+    tf2onnx.convert.from_function(function, signature, OPSET, output_path=str(plain))
+    if examples:
+        from onnxruntime import quantization
+
+        class Reader(quantization.CalibrationDataReader):
+            def get_next(self) -> Any:
+                return examples.pop() if examples else None
+
+        quantization.quant_pre_process(plain, scratch / "fused.onnx", skip_symbolic_shape=True)
+        quantization.quantize_static(
+            scratch / "fused.onnx", path, Reader(), per_channel=True, activation_type=quantization.QuantType.QUInt8,
+            reduce_range=True, op_types_to_quantize=["Conv", "MatMul", "Gemm", "Relu", "MaxPool", "Add"],
+        )  # fmt: skip
+
+
+def to_litert(network: Any, examples: list[dict[str, np.ndarray]], scratch: Path, path: Path) -> None:
+    import keras
+    import tensorflow as tf
+
+    function, signature = _traced(network)
+    archive = keras.export.ExportArchive()
+    archive.track(network)
+    archive.add_endpoint("serve", function.python_function, signature)
+    archive.write_out(str(scratch / "saved"))
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(scratch / "saved"), ["serve"])
+    if examples:
+        converter.optimizations, converter.representative_dataset = [tf.lite.Optimize.DEFAULT], lambda: examples
+    path.write_bytes(converter.convert())
+
+
+def _traced(network: Any) -> tuple[Any, list[Any]]:
+    import tensorflow as tf
+
+    signature = [tf.TensorSpec(tensor.shape, name=input_name(at)) for at, tensor in enumerate(network.inputs)]
+    return tf.function(lambda *inputs: network(inputs[0] if len(inputs) == 1 else list(inputs)), signature), signature
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,56 @@
+"""Raw images in, class names out."""
+
+import sys
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpnas.data.image_files import MAX_UNREADABLE, Skips, list_inputs
+from gpnas.data.images import Images, as_images
+from gpnas.files import write_rows
+from gpnas.runtime.predictor import Predictor
+
+IN_FLIGHT = 2
+
+
+class Labeller(Predictor):
+    task = "classification"
+
+    def predict(self, images: Any) -> np.ndarray:
+        """Class names for a stack of images, a list of images or paths, or one file or folder."""
+        return np.array(self.classes)[self.predict_proba(images).argmax(axis=1)]
+
+    def predict_proba(self, images: Any, skips: Skips | None = None) -> np.ndarray:
+        """A row for each image, with a column for each of `classes`."""
+        if isinstance(images, str | Path):
+            images = list_inputs([images])
+        elif isinstance(images, np.ndarray) and images.shape in (self.image_format.shape, self.image_format.shape[:2]):
+            images = images[None]
+        return np.concatenate([np.zeros((0, len(self.classes)), np.float32), *self._answers(as_images(images), skips)])
+
+    def print_labels(self, paths: Sequence[str]) -> None:
+        """CSV on standard output. If too many files were skipped, the error follows the rows of the others."""
+        skips = Skips(len(paths), 1.0)
+        answers = self.predict_proba(paths, skips)
+        rows = zip(skips.kept(paths), answers.argmax(axis=1).tolist(), answers.max(axis=1).tolist(), strict=True)
+        lines = [[paths[at], self.classes[label], f"{confidence:.4f}"] for at, label, confidence in rows]
+        write_rows(sys.stdout, [["path", "label", "confidence"], *lines])
+        skips.check(MAX_UNREADABLE)
+
+    def probabilities(self, stack: np.ndarray) -> np.ndarray:
+        """For images that are already in the working format."""
+        return self.forward(self.inputs(stack))
+
+    def _answers(self, images: Images, skips: Skips | None) -> Iterator[np.ndarray]:
+        """The next images are decoded while the network runs. Keras threads by itself."""
+        waiting: deque[Future[np.ndarray]] = deque()
+        with ThreadPoolExecutor(1 if self.is_keras else IN_FLIGHT) as threads:
+            for stack in self.stacks(images, skips):
+                waiting.append(threads.submit(self.probabilities, stack))
+                if len(waiting) > 4 * IN_FLIGHT:
+                    yield waiting.popleft().result()
+            yield from (future.result() for future in waiting)

@@ -1,0 +1,117 @@
+"""A trained network with its preprocessing, and the folder that they are saved in."""
+
+import json
+import zipfile
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from gpnas.data.image_files import Skips
+from gpnas.data.images import ImageFormat, Images, are_files, read_blocks
+from gpnas.data.pipeline import preprocess
+from gpnas.errors import UserError
+from gpnas.files import FORMAT, read_versioned
+from gpnas.plugins import loader, storage
+from gpnas.registry import Catalogue, built_in
+from gpnas.runtime.engines import FILES, open_engine
+from gpnas.spec.candidate import Candidate, Step
+from gpnas.types import State
+
+PIPELINE, STATE, BATCH = "pipeline.json", "state.npz", 64
+
+
+@dataclass
+class Predictor:
+    task: ClassVar[str]
+    layer_modules: ClassVar[tuple[str, ...]] = ()  # they register the Keras layers that a saved network may hold
+    network: Any  # a Keras model or an `Engine`, which reads `inputs`
+    candidate: Candidate
+    classes: tuple[Any, ...]
+    image_format: ImageFormat
+    states: Mapping[Step, State]
+    catalogue: Catalogue
+    reading: Mapping[str, Any]  # the `data` settings by which `evaluate` reads labels and patients
+
+    @classmethod
+    def open(cls, folder: Path, plugin_folder: Path, trust: bool) -> Self:
+        saved = read_versioned(folder / PIPELINE)
+        candidate, engine = Candidate.from_json(saved["candidate"]), open_engine(folder)
+        sources = storage.read(plugin_folder, trust) if needs_plugins(candidate, not engine) else ()
+        if not engine:
+            cls.start_keras()
+        catalogue = loader.load(sources) if sources or candidate.steps or not engine else {}
+        states: dict[Step, dict[str, np.ndarray]] = {}
+        try:
+            with np.load(folder / STATE) as archive:
+                for key, value in archive.items():
+                    index, _, name = key.partition(".")
+                    states.setdefault(candidate.steps[int(index)], {})[name] = value
+            network = engine or cls._load_keras(folder / FILES["keras"], sources)
+        except (OSError, ValueError, TypeError, zipfile.BadZipFile) as error:
+            raise UserError(f"cannot load the model in {folder}: {error}") from error
+        image_format = ImageFormat.from_json(saved["image"])
+        return cls(network, candidate, tuple(saved["classes"]), image_format, states, catalogue, saved["reading"])
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self.network.save(folder / FILES["keras"])
+        steps = self.candidate.steps
+        arrays = {
+            f"{steps.index(step)}.{name}": value for step, state in self.states.items() for name, value in state.items()
+        }
+        np.savez(folder / STATE, **arrays)  # type: ignore[arg-type]
+        saved = {
+            "format": FORMAT,
+            "task": self.task,
+            "classes": self.classes,
+            "image": asdict(self.image_format),
+            "reading": self.reading,
+            "candidate": asdict(self.candidate),
+        }
+        (folder / PIPELINE).write_text(json.dumps(saved, indent=1), encoding="utf-8")
+
+    @property
+    def is_keras(self) -> bool:
+        return hasattr(self.network, "predict_on_batch")
+
+    def inputs(self, stack: np.ndarray) -> list[np.ndarray]:
+        """What the network reads, for examples in the working format."""
+        return preprocess(self.catalogue, self.candidate, self.states, stack)
+
+    def forward(self, inputs: list[np.ndarray]) -> np.ndarray:
+        if not self.is_keras:
+            return self.network(inputs)
+        return self.network.predict_on_batch(inputs[0] if len(inputs) == 1 else inputs)
+
+    def stacks(self, images: Images, skips: Skips | None = None) -> Iterator[np.ndarray]:
+        """Raw images or paths, in the working format."""
+        waiting: list[np.ndarray] = []
+        for block in read_blocks(images, self.image_format.max_side, skips):
+            waiting += list(self.image_format.conform(block, are_files(images)))
+            while len(waiting) >= BATCH:
+                yield np.stack(waiting[:BATCH])
+                del waiting[:BATCH]
+        if waiting:
+            yield np.stack(waiting)
+
+    @staticmethod
+    def start_keras() -> None:
+        import_module("keras")
+
+    @classmethod
+    def _load_keras(cls, path: Path, sources: tuple[loader.Source, ...]) -> Any:
+        import keras
+
+        for module in cls.layer_modules:
+            import_module(module)
+        return keras.saving.load_model(path, loader.classes(sources), compile=False, safe_mode=True)
+
+
+def needs_plugins(candidate: Candidate, keras: bool) -> bool:
+    """ONNX and LiteRT have a user's layers built in."""
+    ops = [step.op for step in candidate.steps] + [layer.op for layer in candidate.layers if keras]
+    return any(op not in built_in() for op in ops)

@@ -1,0 +1,31 @@
+"""The command, with real worker processes that only pretend to train: python stand_in.py ARGUMENTS"""
+
+import sys
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+from gpnas.evaluation import process, worker
+from gpnas.training.jobs import Device
+
+
+class Workshop:
+    def __init__(self, place, stop, precision):
+        import support
+
+        self.measure = lambda: Device(1.0, False, "tensorflow")
+        self.train = lambda job: time.sleep(0.03) or support.fake_training(job, place)
+        self.ship = lambda job: support.fake_shipping(job, place)
+
+
+def work():
+    sys.modules["gpnas.training.workshop"], worker.start_keras = SimpleNamespace(Workshop=Workshop), lambda: None
+    worker.main()
+
+
+if __name__ == "__main__":
+    from gpnas.cli import main
+
+    sys.path.append(str(Path(__file__).parent))
+    process.START = "import sys; sys.path = sys.argv[1:]; import stand_in; stand_in.work()"
+    raise SystemExit(main())
