@@ -55,7 +55,6 @@ def frozen(name: str, data: dict, deadline: float) -> tuple[np.ndarray, int]:
     """Logistic regression on a backbone's pooled features, for as many training images as the time allows."""
     import keras
     from sklearn.linear_model import LogisticRegression
-    from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
     from gpnas.data.pretrained import locate
@@ -76,9 +75,11 @@ def frozen(name: str, data: dict, deadline: float) -> tuple[np.ndarray, int]:
         parts.append(forward([data["x_train"][start : start + 256]]))
         if monotonic() > stop:
             break
-    features = np.concatenate(parts)
-    head = make_pipeline(StandardScaler(), LogisticRegression(C=0.01)).fit(features, data["y_train"][: len(features)])
-    return head.predict(test), _size(model) + head[-1].coef_.size
+    scaler, head = StandardScaler(), LogisticRegression(C=0.01, max_iter=15, warm_start=True)
+    features = scaler.fit_transform(np.concatenate(parts))
+    while head.fit(features, data["y_train"][: len(features)]).n_iter_[0] == 15 and monotonic() < deadline - 2:
+        pass
+    return head.predict(scaler.transform(test)), _size(model) + head.coef_.size
 
 
 def autokeras(data: dict, deadline: float) -> tuple[np.ndarray, int]:

@@ -136,12 +136,16 @@ def _task_of(path: str, pick: str | None) -> str:
 def _load(path: str, arguments: Namespace, light: bool = False) -> Any:
     """A `light` classifier only predicts, and in ONNX or LiteRT starts sooner."""
     folders = locate(path, arguments.pick)
-    if light and not (folders[0] / "model.keras").exists():
+    keras = (folders[0] / "model.keras").exists()
+    if light and not keras:
         from gpnas.runtime.labeller import Labeller
 
         return Labeller.open(*folders, arguments.trust)
+    from gpnas.training.environment import start_keras
     from gpnas.training.models import open_model
 
+    if keras:
+        start_keras(own_process=True)
     return open_model(*folders, arguments.trust)
 
 

@@ -19,7 +19,7 @@ class Workshop:
 
 
 def work():
-    sys.modules["gpnas.training.workshop"], worker.start_keras = SimpleNamespace(Workshop=Workshop), lambda: None
+    sys.modules["gpnas.training.workshop"], worker.start_keras = SimpleNamespace(Workshop=Workshop), lambda **_: None
     worker.main()
 
 

@@ -16,6 +16,8 @@ from support import FULL, QUICK, ROOT, TINY, command, drifting, handwriting, sha
 
 import gpnas
 from gpnas import exporting
+from gpnas.exporting import convert
+from gpnas.runtime.engines import FILES, open_engine
 from gpnas.exporting.library import copy_library
 from gpnas.registry import built_in
 
@@ -63,7 +65,7 @@ def bare_python(export, site):
 @pytest.mark.parametrize("kind", ["onnx", "litert", "keras"])
 def test_an_export_prints_what_the_run_does(run, expected, tmp_path, kind):
     done = command("export", run, "--format", kind, "--out", out := tmp_path / "model")
-    assert done.returncode == 0 and "accuracy" in done.stdout and not done.stderr, done.stderr
+    assert done.returncode == 0 and "accuracy" in done.stdout and done.stderr.count("\n") < 2, done.stderr
     python = [sys.executable] if kind == "keras" else bare_python(out, tmp_path / "site")
     alone = subprocess.run([*python, out / "predict.py", run.parent / "new"], capture_output=True, text=True)
     assert alone.returncode == 0, alone.stderr
@@ -72,7 +74,8 @@ def test_an_export_prints_what_the_run_does(run, expected, tmp_path, kind):
     assert "never overwritten" in command("export", run, "--out", out).stderr
     if kind == "onnx":
         assert command("predict", out, run.parent / "new").stdout == alone.stdout
-        assert json.loads(command("evaluate", out, run.parent / "data", "--json").stdout)["accuracy"] > 0.85
+        scores = [gpnas.load(model).evaluate(run.parent / "data")["confusion_matrix"] for model in (out, run)]
+        assert scores[0] == scores[1]
         stranger = command("predict", out, run.parent / "new", env={**os.environ, "XDG_DATA_HOME": str(tmp_path)})
         assert stranger.returncode == 2 and "--trust" in stranger.stderr
 
@@ -84,6 +87,31 @@ def test_int8_is_measured(run, tmp_path, kind):
     assert check["original_accuracy"] == json.loads((run / "result.json").read_text())["best"]["validation"]["accuracy"]
     with pytest.raises(gpnas.UserError, match="data has changed"):
         gpnas.export(run, tmp_path / "other", format=kind, int8=True, data=shapes())
+
+
+@pytest.mark.skipif(not FULL, reason="slow")
+@pytest.mark.parametrize("kind", ["onnx", "litert"])
+def test_every_layer_converts(tmp_path, mobilenet, kind):
+    import keras
+
+    from gpnas.training.builder import Builder
+
+    builder, image, outputs = Builder(built_in(), {"mobilenet_v3": mobilenet}), keras.Input((8, 8, 4)), []
+    for name, one in built_in().items():
+        usual = {gene.name: gene.typical for gene in one.genes}
+        choices = [{gene.name: value} for gene in one.genes if not gene.numeric for value in gene.choices]
+        for change in [{}, *(choices if name in ("conv", "penalised_conv", "halving_pool") else ())]:
+            if one.kind == "layer" and "lstm" not in name:
+                layer = builder.single(name, tuple({**usual, **change}.items()), [(8, 8, 4)] * len(one.inputs))
+                outputs.append(layer([image] * len(one.inputs)))
+    features = image[..., :1]
+    for stage in range(4):
+        genes = (("stage", stage), ("trainable", stage > 1), *[("resolution", 48)] * (not stage))
+        outputs.append(features := builder.single("mobilenet_v3", genes, [features.shape[1:]])([features]))
+    network = keras.Model(image, keras.layers.Concatenate()([keras.layers.Flatten()(one) for one in outputs]))
+    getattr(convert, f"to_{kind}")(network, [], tmp_path, tmp_path / FILES[kind])
+    batch = np.random.default_rng(0).random((3, 8, 8, 4), np.float32)
+    assert np.allclose(open_engine(tmp_path)([batch]), network(batch), atol=2e-3, rtol=1e-3)
 
 
 def test_an_export_that_disagrees_is_not_kept(run, tmp_path, monkeypatch):

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
 from math import ceil, inf
@@ -17,7 +17,7 @@ from gpnas.evaluation.genome import Genome
 from gpnas.evaluation.heredity import Heredity, on_merit
 from gpnas.evaluation.journal import Entry, Trial
 from gpnas.evaluation.objectives import Fitness, Limits, Objectives
-from gpnas.evaluation.schedule import FINAL, PLAYOFF, PROMOTED, SCREEN, Schedule
+from gpnas.evaluation.schedule import FINAL, PLAYOFF, PROMOTED, RUNGS, SCREEN, Schedule
 from gpnas.evaluation.selection import promising, survivors
 from gpnas.evaluation.trials import Order, Trials
 from gpnas.spec.candidate import Candidate
@@ -179,7 +179,10 @@ class Evaluator:
             return Order(entry, plan, rung, effort, start_from, 120 + 60 * expected)
         # The clock only steps in where the model was far off, as it may be for a user's primitive.
         seconds = min(2 * expected + 3, max(1.0, self.budget.remaining / 2))
-        return Order(entry, plan, rung, replace(effort, seconds=seconds), start_from, 1.5 * seconds + 10)
+        timeout = 1.5 * seconds + 10
+        if rung > SCREEN:  # and where a short budget's fixed costs would leave the final nothing
+            seconds = min(seconds, plan.cost.setup + 2 + RUNGS[rung].share * self.budget.seconds)
+        return Order(entry, plan, rung, replace(effort, seconds=seconds), start_from, timeout)
 
     def complete(self, ids: Sequence[str]) -> list[Trial]:
         """Train these screened candidates to the end, ahead of the final stage or in its place."""
@@ -255,7 +258,7 @@ class Evaluator:
         pretrained = any(self.planner.catalogue[layer.op].pretrained for layer in plan.candidate.layers)
         self.entries[plan.id] = entry = Entry(
             plan.id, len(self.entries), self.generation, str(individual), *individual.lineage(),
-            plan.parameters, plan.macs, pretrained, asdict(plan.candidate),
+            plan.parameters, plan.macs, pretrained, plan.candidate.to_json(),
             start.id if start else None, dict(individual.notes),
         )  # fmt: skip
         return replace(self.order(entry, SCREEN, start, individual.stretch), parent=parent)

@@ -56,7 +56,7 @@ def main() -> None:
     Thread(target=listen, args=(os.fdopen(os.dup(0), "rb"), jobs, stop), daemon=True).start()
     Thread(target=watch, args=(answer,), daemon=True).start()
     gc.disable()
-    start_keras()
+    start_keras(own_process=True)
     from gpnas.training.workshop import Workshop
 
     place, precision = jobs.get()

@@ -70,7 +70,7 @@ class Predictor:
             "classes": self.classes,
             "image": asdict(self.image_format),
             "reading": self.reading,
-            "candidate": asdict(self.candidate),
+            "candidate": self.candidate.to_json(),
         }
         (folder / PIPELINE).write_text(json.dumps(saved, indent=1), encoding="utf-8")
 

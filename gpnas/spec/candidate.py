@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -19,7 +19,7 @@ ORIENTATIONS = {"none": 1, "shift": 1, "mirror": 2, "flip": 2, "flips": 4, "dihe
 
 def digest(value: Any) -> str:
     """A short name for JSON-able data that is the same in every process."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=asdict).encode()).hexdigest()[:12]
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=vars).encode()).hexdigest()[:12]
 
 
 @dataclass(frozen=True)
@@ -85,6 +85,9 @@ class Candidate:
     def from_json(cls, data: dict[str, Any]) -> "Candidate":
         steps, layers = map(Step.from_json, data["inputs"]), map(Layer.from_json, data["layers"])
         return cls(tuple(steps), tuple(layers), Recipe(**data["recipe"]))
+
+    def to_json(self) -> dict[str, Any]:
+        return json.loads(json.dumps(self, default=vars))  # ten times as fast as `asdict`
 
     @property
     def steps(self) -> list[Step]:

@@ -19,6 +19,8 @@ DEFAULTS = {
     "TF_FORCE_GPU_ALLOW_GROWTH": "true",
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
 }
+# Keras and TensorFlow import these if they can, which doubles the time that they take to start.
+OPTIONAL_IMPORTS = ("IPython", "jax", "matplotlib", "pandas", "sklearn")
 # Keras imports TensorFlow to save and load under any back end, and with oneDNN on it announces itself.
 BESIDE_TENSORFLOW = {"TF_ENABLE_ONEDNN_OPTS": "0"}
 
@@ -47,14 +49,16 @@ def worker_environment(backend: str, gpu: str | None, cores: int) -> dict[str, s
     }
 
 
-def start_keras() -> None:
-    """Import Keras into the user's own process, without the back end's start-up chatter."""
+def start_keras(own_process: bool = False) -> None:
+    """Import Keras without the back end's start-up chatter. In a process of gpnas's own, also without its extras."""
     if "keras" in sys.modules:
         return
     for name, value in {**DEFAULTS, "KERAS_BACKEND": choose_backend("auto")}.items():
         os.environ.setdefault(name, value)
     if os.environ["KERAS_BACKEND"] != "tensorflow":
         os.environ.update(BESIDE_TENSORFLOW)
+    hidden = set(OPTIONAL_IMPORTS) - {os.environ["KERAS_BACKEND"], *sys.modules} if own_process else set()
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     standard_error = os.dup(2)
     with tempfile.TemporaryFile() as chatter:
         os.dup2(chatter.fileno(), 2)
@@ -65,3 +69,5 @@ def start_keras() -> None:
         finally:
             os.dup2(standard_error, 2)
             os.close(standard_error)
+            for name in hidden:
+                del sys.modules[name]

@@ -21,6 +21,7 @@ from gpnas.spec.candidate import Candidate
 
 COSTLY = ("filters", "kernel", "convolutions", "resolution", "layers")
 MOST_STRAIN = 1.5
+CHEAPEST_DRAW = 0.04  # of that. Most of the space is far too costly, so draws would otherwise all lie at the limit
 STAIN_STEPS = ("reinhard", "macenko")
 
 
@@ -95,7 +96,7 @@ class Solutions:
             preparation = self.preparations.parse(step, ast.Constant(preparation.augmentation))
         individual = Individual((random.random() for _ in self.encoding.genes), self, preparation, "random")
         self._prepare(individual)
-        return _born(self.fit(individual))
+        return _born(self.fit(individual, CHEAPEST_DRAW ** random.random()))
 
     def adapt(self, individual: Individual) -> Individual:
         """A bundled seed, brought within the settings and the budget."""
@@ -105,7 +106,7 @@ class Solutions:
         )
         return _born(self.fit(individual))
 
-    def fit(self, individual: Individual) -> Individual:
+    def fit(self, individual: Individual, share: float = 1.0) -> Individual:
         """Bring the learning rate into its window, and step costly genes down until the network can be trained."""
         genes = self.encoding.genes
         if window := self.settings.rate_window:
@@ -119,7 +120,7 @@ class Solutions:
             if outside(general["rate"]):
                 best = min(rates, key=lambda rate: (outside(rate), abs(log(rate / general["rate"]))))
                 individual[at] = genes[at].position(rates.index(best))
-        while excess := self._excess(individual):
+        while excess := self._excess(individual, share):
             active, indices = individual.values, self.encoding.indices(individual)
             costly = [
                 at for at, gene in enumerate(genes) if gene.name in COSTLY and gene.block in active and indices[at]
@@ -166,14 +167,14 @@ class Solutions:
         del individual.fitness.values
         return self.fit(individual)
 
-    def _excess(self, individual: Individual) -> int:
+    def _excess(self, individual: Individual, share: float) -> int:
         """About how many steps down it needs; 0 if it fits."""
         schedule = self.evaluator.schedule
         try:
             plan = self.evaluator.vet(individual.candidate(), inf)
         except InvalidCandidate:
             return 2
-        strain = 0.0 if schedule.epochs else schedule.strain(plan) / MOST_STRAIN
+        strain = 0.0 if schedule.epochs else schedule.strain(plan) / (share * MOST_STRAIN)
         over = max(strain, schedule.overload(plan))
         return 0 if over <= 1 else 1 + int(log(over))
 
