@@ -1,8 +1,8 @@
 """Time each interface at a usual size and at ten times that.
 
-    python benchmarks/interfaces.py loading | predicting | coordinating | memory
+    python benchmarks/interfaces.py loading | predicting | coordinating | crowd | memory
 
-`coordinating` uses the tests' fake trainer. The images are synthetic, and are kept under --out.
+`coordinating` and `crowd` use the tests' fake trainer. The images are synthetic, and are kept under --out.
 """
 
 import argparse
@@ -22,7 +22,7 @@ import psutil
 import gpnas
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
-from support import GPNAS, FakePool, journal, shapes, write_folders
+from support import GPNAS, FakePool, fake_training, journal, shapes, write_folders
 
 MODEL = "learner(image, conv_block(residual(conv_block(residual(conv_block(data, 32)), 64)), 128))"
 LOAD = """
@@ -114,9 +114,20 @@ def coordinating(out: Path) -> None:
         timed("show 5,000 trials", *GPNAS, "show", out / "fake")
         timed("report on 5,000 trials", *GPNAS, "report", out / "fake")
         print(f"| its size | {(out / 'fake/report.html').stat().st_size / 1e6:.1f} MB | |", flush=True)
-        pool.pace = 1.0
-        result = gpnas.search(time="5m", trials=1000, workers=64, out=fresh(out / "fake"), **options)
-        print(f"| 64 simulated workers | {result.seconds} s | {result.busy:.0%} busy |")
+
+
+def crowd(out: Path) -> None:
+    class Sleeping(FakePool):
+        jobs, pace = [], 1.0  # noqa: RUF012
+
+        def train(self, job):
+            return super().train(job) if job.checkpoint[-1] in "01" else fake_training(job, self.place)
+
+    with patch("gpnas.run.session.Pool", Sleeping):
+        result = gpnas.search(
+            shapes(3000, 32), time="10m", trials=800, workers=64, out=fresh(out / "fake"), backbones=[], progress=False
+        )
+    print(f"| 64 simulated workers, {result.trials} trials | {result.seconds} s | {result.busy:.0%} busy |")
 
 
 def memory(out: Path) -> None:
@@ -136,7 +147,7 @@ def memory(out: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (loading, predicting, coordinating, memory)}
+    parts = {part.__name__: part for part in (loading, predicting, coordinating, crowd, memory)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--out", type=Path, default=Path("runs/interfaces"))

@@ -49,7 +49,7 @@ def survey(facts: dict[str, Any]) -> Iterator[str]:
     sizes = [f"{size} ({count:,})" for size, count in facts["sizes"].items()]
     shape = "x".join(map(str, facts["shape"]))
     yield f"{facts['images']:,} images in {len(facts['classes'])} classes, worked on at {shape}"
-    yield f"sizes as read: {', '.join(sizes[:MOST_LISTED])}{_more(sizes)}"
+    yield f"sizes, after data.max_side: {', '.join(sizes[:MOST_LISTED])}{_more(sizes)}"
     yield f"groups (patients): {facts['groups'] or 'none known'}"
     columns = {"class": [*facts["classes"], "all"], "images": [*facts["classes"].values(), facts["images"]]}
     for name, split in facts["splits"].items():

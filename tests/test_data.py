@@ -159,6 +159,7 @@ def test_new_images_are_scaled_like_the_training_images(load):
     conform = load((x, y)).format.conform
     for form in (x / np.float32(255), x.astype(np.float32), x.astype(np.uint16) * 257):
         assert (conform(form, False) == x).all()
+    assert np.abs(conform(x.astype(np.uint16) * 16, True).astype(int) - x).max() <= 1
     floats = load((x / 255.0, y)).format
     assert np.allclose(floats.conform(x, True), to_unit(x), atol=0.03)
     with pytest.raises(UserError, match="must lie in"):

@@ -156,6 +156,9 @@ def test_a_manifest_as_a_spreadsheet_saves_it(inspect, tmp_path):
     )
     facts = inspect(tmp_path / "list.CSV")
     assert (facts["classes"], facts["groups"]) == ({"007": 6, "=1+1": 6, "NA": 6}, 6)
+    (tmp_path / "slip.csv").write_text("path,label\na.png,tumour\nb.png,normal\nc.png,Tumour\n")
+    with pytest.raises(UserError, match=r"line 4.*'Tumour'.*'tumour'"):
+        read(tmp_path / "slip.csv", CLASSIFICATION, DataSettings(), 0)
 
 
 def test_a_config_as_windows_saves_it(tmp_path):

@@ -103,9 +103,10 @@ def test_age_does_not_pass_for_merit(fake, tmp_path):
     assert better.fitness.values[0] < old.fitness.values[0]
 
 
-def test_weights_that_nothing_can_use_are_deleted(search):
+@pytest.mark.parametrize("method", ["gp", "random"])
+def test_weights_that_nothing_can_use_are_deleted(search, method):
     """The fake trainer checks that no job starts from deleted weights."""
-    run = search(trials=300).directory
+    run = search(method=method, trials=300).directory
     assert len(journal(run)) > 350 and len(list((run / "checkpoints").iterdir())) < 90
 
 

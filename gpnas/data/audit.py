@@ -57,7 +57,8 @@ class Audit:
         ):
             if pairs := _disagreeing(self.copies, values):
                 examples = "; ".join(f"{self.names[a]} = {self.names[b]}" for a, b in pairs[:SHOWN])
-                yield f"{len(pairs)} sets of identical images (duplicates) lie {what}: {examples}. splits.csv lists all"
+                found = f"{len(pairs)} sets of identical images (duplicates) lie {what}"
+                yield f"{found}: {examples}. A run's splits.csv lists all"
         for label in np.flatnonzero(np.bincount(self.labels) == 1)[: 4 * SHOWN].tolist():
             yield f"the class {self.classes[label]} has one image only, too few to learn from and to score"
         for split, own in rows.items():

@@ -14,7 +14,7 @@ from gpnas.errors import UserError
 
 log = logging.getLogger(__name__)
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM")  # no others: Pillow hands some to outside programs
-SUFFIXES = (".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+SUFFIXES = (".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".pbm", ".pgm", ".ppm")
 UNSUPPORTED = (".avif", ".dcm", ".heic", ".heif", ".jp2")  # found too, so that they are named and not passed over
 MAX_PIXELS = 80_000_000
 MAX_UNREADABLE = 0.1

@@ -17,6 +17,7 @@ from gpnas.spec.candidate import fit_side
 
 BLOCK_VALUES, BLOCK_FILES = 1 << 22, 256
 THREADED_VALUES = 1 << 14  # smaller images are decoded mostly in Python, where threads only hinder each other
+WHITES = 2 ** np.arange(8, 17, 2) - 1
 Images = np.ndarray | Sequence[Any]  # a stack of images, or a list of paths or of single images
 
 
@@ -93,6 +94,11 @@ def to_unit(stack: np.ndarray) -> np.ndarray:
     return np.multiply(stack, 1 / 255, dtype=np.float32) if stack.dtype == np.uint8 else stack
 
 
+def white_level(highest: Any) -> np.ndarray:
+    """Cameras put 10 to 14 bits in a 16-bit file. This is white at the least depth that holds a value."""
+    return WHITES[np.searchsorted(WHITES, highest)]
+
+
 @dataclass(frozen=True)
 class ImageFormat:
     """The working size and scale of a data set, fitted on its training images."""
@@ -119,7 +125,9 @@ class ImageFormat:
         stack = resize(stack, self.shape[:2])
         return stack if stack.shape[3] == self.shape[2] else np.repeat(stack, self.shape[2], axis=3)
 
-    def _range_of(self, stack: np.ndarray, from_files: bool) -> tuple[float, float]:
+    def _range_of(self, stack: np.ndarray, from_files: bool) -> tuple[float, Any]:
+        if self.eight_bit and stack.dtype == np.uint16:  # training saw none, so each goes by its own depth
+            return 0, white_level(stack.max(axis=(1, 2, 3), keepdims=True)).astype(np.float32)
         if stack.dtype != np.float32:
             counts = self.value_range and self.value_range[0] >= 0 and self.value_range[1] > 1
             depth = (0, 255) if stack.dtype == np.uint8 else self.deep_range

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 
@@ -47,7 +48,7 @@ class Manifest:
     def splits(self, group: str | bool) -> Splits:
         """`group` names the column of the groups, or says whether to look for one."""
         paths = [str(self.path.parent / cell.replace("\\", "/")) for cell in self._column("path")]
-        labels = np.array(self._column("label"))
+        labels = np.array(self._labels())
         groups = self._cells(_heading(group)) if isinstance(group, str) else self._column("group") if group else []
         given = self._column("split") or ["train"] * len(paths)
         if unknown := sorted({name for name in given if name.lower() not in SPLIT_NAMES}):
@@ -59,6 +60,16 @@ class Manifest:
                 [paths[at] for at in rows], labels[rows], np.array(groups)[rows] if groups else None
             )
         return splits
+
+    def _labels(self) -> list[str]:
+        """`Tumour` beside `tumour` is more likely a slip than a class. `A` beside `a` may be meant."""
+        labels, spellings = [normalize("NFC", cell) for cell in self._column("label")], dict[str, str]()
+        for label in dict.fromkeys(labels):
+            first = spellings.setdefault(normalize("NFKC", label).casefold().rstrip("."), label)
+            if first != label and len(label) > 2:
+                line = self.rows[labels.index(label)][0]
+                raise UserError(f"line {line} of {self.path} has the label {label!r}, and others {first!r}: choose one")
+        return labels
 
     def _column(self, role: str) -> list[str]:
         """Empty if the table has no such column."""

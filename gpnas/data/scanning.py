@@ -13,7 +13,7 @@ import numpy as np
 
 from gpnas.data.cache import ArrayCache
 from gpnas.data.image_files import Skips
-from gpnas.data.images import ImageFormat, Images, are_files, read_blocks
+from gpnas.data.images import ImageFormat, Images, are_files, read_blocks, white_level
 from gpnas.data.labelled import Splits
 from gpnas.data.settings import DataSettings
 from gpnas.errors import UserError
@@ -21,7 +21,6 @@ from gpnas.files import user_folder
 
 KEPT_TOGETHER = 512  # files in one entry of the cache; a data set with fewer is not worth keeping
 DECODER = 1  # raise it when decoding changes, to leave old entries behind
-DEPTHS = (8, 10, 12, 14, 16)
 
 
 class Facts(NamedTuple):
@@ -65,9 +64,9 @@ class Scan:
 
         value_range = extent(floats) if (floats := facts.itemsize == 4).any() else None
         deep_range = ImageFormat.deep_range
-        if (deep := facts.itemsize == 2).any():  # cameras put 10 to 14 bits in a 16-bit file
+        if (deep := facts.itemsize == 2).any():
             low, high = extent(deep)
-            white = next((2**bits - 1 for bits in DEPTHS if high < 2**bits), high)
+            white = int(white_level(min(high, 65535)))
             deep_range = (0, white) if high - low > white / 4 else (low, high)
         return ImageFormat(shape, self.settings.max_side, bool((facts.itemsize == 1).all()), value_range, deep_range)
 

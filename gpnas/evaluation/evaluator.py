@@ -28,7 +28,6 @@ log = logging.getLogger(__name__)
 HAND_MADE_OVERLOAD = 10.0  # a genome that no guard has vetted may be this many times too slow
 COMPLETION_SHARE = 0.8  # of the time that is left, at most
 SPARE_WEIGHTS = 12  # of each rung, the next in line for more training
-SHORTLIST = 96  # of each rung; past this many, those out of the running are dropped, so that a step costs the same
 
 
 class Evaluator:
@@ -149,13 +148,12 @@ class Evaluator:
         return sorted((trial for trial in trials if not trial.error), key=lambda trial: trial.number)
 
     def shortlist(self, rung: int, also: Iterable[str] = ()) -> list[Trial]:
-        """Those that could yet train on or be shipped."""
+        """Those that could yet train on or be shipped. The rest are dropped for good, so a step's cost stays flat."""
         return self.scored(rung, chain(self._shortlists[rung], also) if rung in self._shortlists else None)
 
     def promotions(self) -> list[Order]:
         """The best of the first rung that have not trained on yet, as many as the share allows."""
-        screened, promoted = self.shortlist(SCREEN), self.rungs[PROMOTED]
-        places = max(0, ceil(self.promote * self._screened) - len(promoted))
+        screened, promoted, places = self.shortlist(SCREEN), self.rungs[PROMOTED], self._places()
         queue = promising(self.by_promise(screened), self.objectives) if places else []
         return [self.order(trial, PROMOTED, trial) for trial in queue if trial.id not in promoted][:places]
 
@@ -215,6 +213,9 @@ class Evaluator:
             self._plans[entry.id] = self.plan(Candidate.from_json(entry.candidate))
         return self._plans[entry.id]
 
+    def _places(self) -> int:
+        return max(0, ceil(self.promote * self._screened) - len(self.rungs[PROMOTED]))
+
     def _try_plan(self, individual: Genome) -> Plan | None:
         try:
             candidate = individual.candidate()
@@ -237,17 +238,18 @@ class Evaluator:
 
     def _discard_weights(self) -> None:
         """Keep the weights that a living individual can pass on, and those that may yet train on or be shipped."""
-        wanted = self.heredity.claimed()
+        spare, shortlisted = SPARE_WEIGHTS + self._places(), set()
         for rung in (SCREEN, PROMOTED):
             scored = self.shortlist(rung)
             ranked = self.by_promise(scored)
-            queue = [one for one in promising(ranked, self.objectives) if one.id not in self.rungs[PROMOTED]]
+            queue = promising(ranked, self.objectives)
+            waiting = [one for one in queue if one.id not in self.rungs[PROMOTED]]
             pools = scored, self.objectives.useful(scored), list(map(self.as_measured, scored))
-            fronts = [trial for pool in pools for trial in self.objectives.front(pool)]
-            wanted |= {trial.id for trial in chain(ranked[:SPARE_WEIGHTS], queue[:SPARE_WEIGHTS], fronts)}
-            if len(scored) > SHORTLIST:
-                kept = chain(ranked[: SHORTLIST // 4], queue[: SHORTLIST // 4], fronts)
-                self._shortlists[rung] = {trial.id for trial in kept}
+            kept = chain(ranked[:SPARE_WEIGHTS], queue[:4], waiting[:spare], *map(self.objectives.front, pools))
+            shortlisted |= {trial.id for trial in kept}
+        for shortlist in self._shortlists.values():
+            shortlist &= shortlisted
+        wanted = shortlisted | self.heredity.claimed()
         latest = self.heredity.latest
         for name, trial in list(self._stored.items()):
             if trial.id not in wanted or trial.id not in latest or latest[trial.id].name != name:

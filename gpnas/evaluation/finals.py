@@ -109,7 +109,9 @@ class Finals:
         return [*self.objectives.front(list(best.values())), *waiting] or self.finalists()
 
     def _scored(self, rung: int) -> list[Trial]:
-        return self.evaluator.shortlist(rung) if self.among is None else self.evaluator.scored(rung, self.among)
+        if self.among is None and not self.schedule.epochs:
+            return self.evaluator.shortlist(rung)
+        return self.evaluator.scored(rung, self.among)
 
     def _play_off(self, finalists: Sequence[Trial]) -> None:
         latest = self.evaluator.heredity.latest

@@ -35,10 +35,10 @@ def copy_library(modules: Iterable[str], plugins: Iterable[Source], folder: Path
 
 
 def requirements(imports: Iterable[str], packages: Iterable[str]) -> list[str]:
-    """No older than the versions that the export was checked with."""
+    """Of the major versions that the export was checked with, or later."""
     owners = packages_distributions()
     names = {owners[name][0] for name in imports if name in owners} | set(packages)
-    return [f"{name}>={'.'.join(version(name).split('.')[:2])}" for name in sorted(names, key=str.lower)]
+    return [f"{name}>={version(name).partition('.')[0]}" for name in sorted(names, key=str.lower)]
 
 
 def _source(name: str) -> Path | None:

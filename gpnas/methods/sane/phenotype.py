@@ -90,7 +90,10 @@ def grow(body: Body, space: CellSpace, planner: Planner, stride_to_size: bool) -
 def _adversaries(embryo: Embryo, stride_to_size: bool) -> None:
     """The generator ends in a transposed convolution that gives the image's shape, the discriminator in one number."""
     value, image = embryo.chain("noise", 0), embryo.planner.image
-    stride, pad = _striding(embryo.shapes()[value], image) if stride_to_size else (1, 0)
+    shape = embryo.shapes()[value]
+    if stride_to_size and len(shape) == 3 and shape[0] > max(image[:2]):
+        raise InvalidCandidate(f"the generator's {shape[0]}x{shape[1]} map is larger than the image")
+    stride, pad = _striding(shape, image) if stride_to_size else (1, 0)
     embryo.restore("picture", value, image, stride, pad, bias=False)
     embryo.add(Module("linear"), "verdict", embryo.chain("image", 1), units=1, bias=False)
 
