@@ -128,6 +128,7 @@ class FakePool:
 
     def __init__(self, backend, size):
         self.size, self.hardware = size or 2, Hardware.find()
+        self.slots = range(self.size)
         self.threads, self.jitter = ThreadPoolExecutor(self.size), random.Random()
 
     def open(self, place):

@@ -73,6 +73,8 @@ def test_every_model_on_the_front_loads_and_has_the_size_it_claims(finished):
     for member in json.loads((finished[0] / "result.json").read_text())["front"]:
         model = gpnas.load(finished[0], pick=member["id"][:8])
         assert count_parameters(model.network) == member["parameters"] and len(model.predict(shapes(5)[0])) == 5
+    one = shapes(3, side=20)[0][0]
+    assert len(model.predict(one)) == len(model.predict(one.transpose(2, 0, 1))) == 1
     with pytest.raises(gpnas.UserError, match="zzz"):
         gpnas.load(finished[0], pick="zzz")
 

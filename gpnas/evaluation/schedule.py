@@ -138,7 +138,7 @@ class Schedule:
 
     @property
     def usual_samples(self) -> float:
-        return SAMPLES_PER_ROOT_IMAGE * sqrt(self.sizes["train"] * self.work / USUAL_WORK)
+        return SAMPLES_PER_ROOT_IMAGE * sqrt(self.sizes["train"] * self.work / USUAL_WORK / self.task.bulk)
 
     @property
     def _growth(self) -> float:

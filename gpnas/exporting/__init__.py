@@ -44,7 +44,7 @@ def write_export(
     source = result.directory / member.path
     candidate = Candidate.from_json(read_versioned(source / PIPELINE)["candidate"])
     sources = plugins.read(run.plugins, trust) if needs_plugins(candidate, True) else ()
-    with tempfile.TemporaryDirectory() as temporary, atomic(out) as folder:
+    with tempfile.TemporaryDirectory() as temporary, atomic(out.absolute()) as folder:
         scratch = Path(temporary)
         folder.mkdir()
         for name in (PIPELINE, STATE, *[FILES[kind]] * (kind == "keras")):

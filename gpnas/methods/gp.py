@@ -40,7 +40,7 @@ class GpSettings(Section):
     initial: int | None = Field(
         default=None, ge=1, description="Size of the first generation. Default: the seeds and `newcomers`."
     )
-    newcomers: int = Field(default=2, ge=0, description="Random trees beside the seeds.")
+    newcomers: int = Field(default=2, ge=0, description="Random trees beside the seeds; more, if workers would idle.")
     generations: int | None = Field(default=None, ge=0, description="Most generations after the first.")
     population: int = Field(default=8, ge=2, description="Survivors of each generation (mu).")
     offspring: int | None = Field(
@@ -154,7 +154,7 @@ def make_toolbox(settings: GpSettings, catalogue: Catalogue, evaluator: Evaluato
 
 def evolve(settings: GpSettings, toolbox: base.Toolbox, brood: int) -> None:
     """Runs until the last generation, or until the evaluator raises BudgetSpent."""
-    people, offspring = toolbox.population(), settings.offspring or brood
+    people, offspring = _first_generation(settings, toolbox, brood), settings.offspring or brood
     generations = maxsize - 1 if settings.generations is None else settings.generations
     rates = settings.mating, 1 - settings.mating
     algorithms.eaMuPlusLambda(people, toolbox, settings.population, offspring, *rates, generations, verbose=False)
@@ -162,10 +162,17 @@ def evolve(settings: GpSettings, toolbox: base.Toolbox, brood: int) -> None:
 
 def sample(settings: GpSettings, toolbox: base.Toolbox, brood: int) -> None:
     """The control: the same first generation, then random trees in place of children."""
-    people = toolbox.population()
+    people = _first_generation(settings, toolbox, brood)
     while True:
         toolbox.map(toolbox.evaluate, people)
         people = [toolbox.individual() for _ in range(settings.offspring or brood)]
+
+
+def _first_generation(settings: GpSettings, toolbox: base.Toolbox, brood: int) -> list[Individual]:
+    """Workers that the seeds would leave idle get more random trees."""
+    people = toolbox.population()
+    missing = brood // 2 - len(people) if settings.newcomers and not settings.initial else 0
+    return people + [toolbox.individual() for _ in range(missing)]
 
 
 def _seed_trees(sources: Sequence[str], from_text: Callable[[Any], Individual], guard: Guard) -> list[Individual]:

@@ -241,7 +241,7 @@ class Session(ExitStack):
         """Measured while all the workers are at it, as they will be in the search."""
         try:
             devices = [
-                future.result().unwrap() for future in [self.pool.submit("measure") for _ in range(self.pool.size)]
+                future.result().unwrap() for future in [self.pool.submit("measure") for _ in list(self.pool.slots)]
             ]
         except TrialFailed as error:
             raise UserError(f"the back end did not start: {error}; try `python -c 'import keras'`") from error

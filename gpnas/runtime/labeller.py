@@ -28,7 +28,7 @@ class Labeller(Predictor):
         """A row for each image, with a column for each of `classes`."""
         if isinstance(images, str | Path):
             images = list_inputs([images])
-        elif isinstance(images, np.ndarray) and images.shape in (self.image_format.shape, self.image_format.shape[:2]):
+        elif isinstance(images, np.ndarray) and self._is_one_image(images.shape):
             images = images[None]
         return np.concatenate([np.zeros((0, len(self.classes)), np.float32), *self._answers(as_images(images), skips)])
 
@@ -44,6 +44,11 @@ class Labeller(Predictor):
     def probabilities(self, stack: np.ndarray) -> np.ndarray:
         """For images that are already in the working format."""
         return self.forward(self.inputs(stack))
+
+    def _is_one_image(self, shape: tuple[int, ...]) -> bool:
+        """With three axes, the other reading is a stack of grey images."""
+        channels_first = shape[:1] == (3,) and self.image_format.shape[2] == 3
+        return shape == self.image_format.shape[:2] or (len(shape) == 3 and (shape[2] in (1, 3, 4) or channels_first))
 
     def _answers(self, images: Images, skips: Skips | None) -> Iterator[np.ndarray]:
         """The next images are decoded while the network runs. Keras threads by itself."""

@@ -16,7 +16,7 @@ class Task:
     errors: tuple[str, ...]  # the objectives that say how good a model is
     defaults: dict[str, Any] = field(default_factory=dict)  # settings that differ from those of classification
     passes: int = 1  # a training sample costs this many times what a classifier of the same layers would
-    bulk: int = 1  # an example counts for this many images, when a rung asks for a number to be scored
+    bulk: int = 1  # an example counts for this many images, in the lengths of trainings and the numbers scored
     learning: float = 1.0  # how steeply the error falls with training, relative to a classifier's
     most_scored: int | None = None  # examples of a split
 
