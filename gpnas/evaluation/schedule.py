@@ -44,8 +44,9 @@ SAMPLES_PER_ROOT_IMAGE = 1400  # a network of the right size for USUAL_WORK sees
 CHEAP_SHARE = 0.22  # of a rung's work, which even the cheapest network may use
 PREPARE_SHARE = 1.3  # of a rung's work, for filling the cache, which later trials reuse
 FINAL_EPOCHS, FROZEN_EPOCHS = 60, 20
-PLAIN_EPOCHS = 5  # past these, a deep network without augmentation mostly overfits
-GPU_GROWTH = 3.0  # times those epochs
+# Past these epochs a deep network starts to overfit, which no short training can show.
+FRESH_EPOCHS = {"none": 5, "shift": 7, "mirror": 7, "flip": 10, "flips": 16, "dihedral": 30, "stain": 50}
+GPU_GROWTH = 3.0  # times the final's epochs
 MIN_STEPS = 16
 # Error falls about as a power of the training: hardly at all for a linear model, and fastest for a deep one.
 SLOPE, SLOPE_PER_LAYER, SLOPE_DEPTH, SLOPE_AUGMENTED = 0.05, 0.035, 4, 0.015
@@ -124,8 +125,10 @@ class Schedule:
         new_images = min(final.images, 1.5 * self.sizes["train"]) / max(1, images) if plan.frozen else 1.0
         total = min(final.samples, self.usual_samples)
         longer = self.gain(plan, samples, total)
-        if plan.classes and not plan.frozen and plan.depth > 1 and plan.candidate.recipe.augmentation == "none":
-            longer /= self.gain(plan, max(samples, PLAIN_EPOCHS * self.sizes["train"]), total)
+        if plan.classes and plan.depth > 1:
+            augmentation = plan.candidate.recipe.augmentation
+            stale = self.gain(plan, max(samples, FRESH_EPOCHS[augmentation] * self.sizes["train"]), total)
+            longer /= stale if augmentation == "none" and not plan.frozen else sqrt(stale)
         return max(1.0, new_images) ** -FROZEN_SLOPE / longer
 
     def gain(self, plan: Plan, samples: float, more_samples: float) -> float:
