@@ -118,7 +118,7 @@ def coordinating(out: Path) -> None:
 
 def crowd(out: Path) -> None:
     class Sleeping(FakePool):
-        jobs, pace = [], 1.0  # noqa: RUF012
+        jobs, pace = [], 1.0
 
         def train(self, job):
             return super().train(job) if job.checkpoint[-1] in "01" else fake_training(job, self.place)

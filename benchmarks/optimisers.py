@@ -39,6 +39,7 @@ OPTIMISERS = ("EOSA", *RIVALS, "random")
 def functions(size: int) -> dict[str, tuple[Callable, float, float]]:
     """With the domains of the paper's code. No library has Wavy."""
     rotated = cec_based.F102005(ndim=size)
+    powell = problems.Powell(size - size % 4)  # it reads its variables in fours
     return {
         "Ackley": (operator.ackley_func, -32, 32),
         "Alpine": (name_based.Alpine01(ndim=size).evaluate, -10, 10),
@@ -46,8 +47,8 @@ def functions(size: int) -> dict[str, tuple[Callable, float, float]]:
         "Bent Cigar": (operator.bent_cigar_func, -100, 100),
         "Dixon-Price": (name_based.DixonPrice(ndim=size).evaluate, -10, 10),
         "Discus": (operator.discus_func, -100, 100),
-        "Levy": (problems.Levy(size).evaluate, -10, 10),
-        "Powell": (problems.Powell(size).evaluate, -4, 5),
+        "Levy": (operator.levy_func, -10, 10),
+        "Powell": (lambda x: powell.evaluate(x[: powell.dimension]), -4, 5),
         "Quartic": (name_based.Quartic(ndim=size).evaluate, -128, 128),
         "Rastrigin": (operator.rastrigin_func, -5.12, 5.12),
         "Shifted rotated Rastrigin": (lambda x: rotated.evaluate(x) - rotated.f_bias, -100, 100),

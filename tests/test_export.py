@@ -17,9 +17,9 @@ from support import FULL, QUICK, ROOT, TINY, command, drifting, handwriting, sha
 import gpnas
 from gpnas import exporting
 from gpnas.exporting import convert
-from gpnas.runtime.engines import FILES, open_engine
 from gpnas.exporting.library import copy_library
 from gpnas.registry import built_in
+from gpnas.runtime.engines import FILES, open_engine
 
 TREE = "learner(retinex(standardise(clahe(image)), 5.0), global_max_pool(gated_conv(conv_block(data, 8), 8)))"
 NAMES = {"across": "=SUM(A1)", "blob": "größe", "down": "a,b"}

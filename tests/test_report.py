@@ -42,7 +42,9 @@ def test_each_method_has_its_view_and_a_click_shows_a_pipeline(search, fake, vis
     assert all(text in page.inner_text("main") for text in ("beat the parent", "the loss is not finite", "start-up"))
     assert page.locator("circle.model").count() == len(result.front) > 1
     assert result.best.expression in page.inner_text("#model")
-    page.locator(f"circle[data-id='{result.front[-1].id}']").click()
+    page.locator(f"circle[data-id='{result.front[-1].id}']").click(
+        position={"x": 7, "y": 13}
+    )  # another may overlap its top
     assert result.front[-1].expression in page.inner_text("#model") and page.locator(".diagram rect").count() > 1
 
 

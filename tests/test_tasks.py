@@ -127,13 +127,16 @@ def test_it_learns_on_two_cores_and_ships_what_it_scored(tmp_path, task, name, d
     assert model.evaluate(data, **options)[error] < 0.6 * untrained[error]
 
 
-def test_a_long_gan_training_keeps_its_best_checkpoint(tmp_path, monkeypatch):
-    bench, seen, validate = Bench(tmp_path, drifting(100)[:, 3], task=GENERATION), [], trainer.Trainer.validate
+def test_a_long_gan_training_keeps_its_last_checkpoint_before_a_collapse(tmp_path, monkeypatch):
+    bench, seen, validate = Bench(tmp_path, handwriting(100, 16), task=GENERATION), [], trainer.Trainer.validate
+    script = iter([30, 10, 20, 11, *[50] * 30])
     monkeypatch.setattr(trainer, "ERRATIC_SAMPLES", 1000)
-    monkeypatch.setattr(trainer.Trainer, "validate", lambda self: seen.append(validate(self)) or seen[-1])
+    monkeypatch.setattr(
+        trainer.Trainer, "validate", lambda self: seen.append(validate(self)) or {"frechet": next(script)}
+    )
     lab = Lab("sane-gan", bench.data.format.shape)
-    final = bench.train(lab.plan(lab.space.minimal()), 1280).validation["frechet"]
-    assert len(seen) >= 20 and final == pytest.approx(min(one["frechet"] for one in seen), abs=0.002)
+    bench.train(lab.plan(lab.space.minimal()), 1280)
+    assert len(seen) >= 20 and seen[-1] == seen[3] != seen[-2]
 
 
 def prepared(source, folder, **settings):

@@ -245,7 +245,10 @@ class Evaluator:
             queue = promising(ranked, self.objectives)
             waiting = [one for one in queue if one.id not in self.rungs[PROMOTED]]
             pools = scored, self.objectives.useful(scored), list(map(self.as_measured, scored))
-            kept = chain(ranked[:SPARE_WEIGHTS], queue[:4], waiting[:spare], *map(self.objectives.front, pools))
+            cheapest = sorted(ranked, key=lambda trial: self.objectives.values(trial)[1:])  # the play-off's reserves
+            kept = chain(
+                ranked[:SPARE_WEIGHTS], queue[:4], cheapest[:4], waiting[:spare], *map(self.objectives.front, pools)
+            )
             shortlisted |= {trial.id for trial in kept}
         for shortlist in self._shortlists.values():
             shortlist &= shortlisted

@@ -119,7 +119,7 @@ class Finals:
         self.evaluator.run(orders, self._latest_start(0.85))
 
     def _reserves(self) -> list[Trial]:
-        """Stand-ins that are cheaper than everything in the play-off, if fewer than two are cheaper than its leader."""
+        """Cheaper stand-ins, if fewer than two on the play-off's front are cheaper than its leader."""
         field = self._scored(self.playoff)
         if not field:
             return []
@@ -128,8 +128,10 @@ class Finals:
         leaders = [self.objectives.values(trial) for trial in (front[0], self.evaluator.by_promise(field)[0])]
         missing = SMALL_FINALISTS - min(sum(self._cheaper(trial, leader) for trial in front) for leader in leaders)
         last, played = self.objectives.values(front[-1]), self.evaluator.rungs[self.playoff]
-        pool = [trial for trial in self._scored(SCREEN) if trial.id not in played and self._cheaper(trial, last)]
-        return self.objectives.front(pool)[: max(0, missing)]
+        waiting = [trial for trial in self._scored(SCREEN) if trial.id not in played]
+        # One that is cheaper than all of them is sure of a place on the front.
+        pools = ([trial for trial in waiting if self._cheaper(trial, bar)] for bar in (last, leaders[0]))
+        return self.objectives.front(next(filter(None, pools), []))[: max(0, missing)]
 
     def _cheaper(self, trial: Trial, than: tuple[float, ...]) -> bool:
         return any(own < other for own, other in zip(self.objectives.values(trial)[1:], than[1:], strict=True))

@@ -155,6 +155,7 @@ def make_toolbox(settings: GpSettings, catalogue: Catalogue, evaluator: Evaluato
 def evolve(settings: GpSettings, toolbox: base.Toolbox, brood: int) -> None:
     """Runs until the last generation, or until the evaluator raises BudgetSpent."""
     people, offspring = _first_generation(settings, toolbox, brood), settings.offspring or brood
+    people += [toolbox.clone(people[0])] * (len(people) == 1)  # a mating draws two
     generations = maxsize - 1 if settings.generations is None else settings.generations
     rates = settings.mating, 1 - settings.mating
     algorithms.eaMuPlusLambda(people, toolbox, settings.population, offspring, *rates, generations, verbose=False)
