@@ -114,6 +114,12 @@ def test_every_layer_converts(tmp_path, mobilenet, kind):
     assert np.allclose(open_engine(tmp_path)([batch]), network(batch), atol=2e-3, rtol=1e-3)
 
 
+def test_activations_stay_wide_where_8_bits_cost_too_much(run, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(exporting, "NOTABLE_LOSS", -1)
+    check = gpnas.export(run, tmp_path / "model", format="onnx", int8=True)["check"]
+    assert check["precision"] == "int8 weights" and 1e-5 < check["difference"] < 0.1 and "int8 costs" in caplog.text
+
+
 def test_an_export_that_disagrees_is_not_kept(run, tmp_path, monkeypatch):
     calls, outputs = [], exporting._outputs
     monkeypatch.setattr(exporting, "_outputs", lambda *given: calls.append(0) or outputs(*given) + len(calls) / 50)

@@ -56,12 +56,21 @@ def write_export(
         dataset = _dataset(run, data, int8, scratch / "data") if result.task == CLASSIFICATION.name else None
         count = CHECKED_INT8 if int8 else CHECKED
         stack = dataset.images("validation", 0, count) if dataset else _synthetic(source)
-        if kind == "keras":
-            expected = _outputs(open_model(source, run.plugins, trust), stack)
+        np.save(scratch / convert.CHECK, stack)
+        if dataset and int8:
+            np.save(scratch / convert.CALIBRATION, dataset.images("train", 0, CALIBRATED))
+        # Some networks, MobileNetV3 among them, cannot bear 8-bit activations.
+        for precision in (convert.INT8, convert.INT8_WEIGHTS) if int8 else (convert.FLOAT,):
+            if kind == "keras":
+                expected = _outputs(open_model(source, run.plugins, trust), stack)
+            else:
+                expected = _convert(source, run.plugins, kind, scratch, folder, precision)
+            model = open_model(folder, folder / "plugins", True)
+            check = {"precision": precision, **_compare(expected, _outputs(model, stack), dataset, int8)}
+            if (loss := check.get("original_accuracy", 0) - check.get("accuracy", 0)) <= NOTABLE_LOSS:
+                break
         else:
-            expected = _convert(source, run, kind, stack, dataset if int8 else None, scratch, folder)
-        model = open_model(folder, folder / "plugins", True)
-        check = _compare(expected, _outputs(model, stack), dataset, int8)
+            log.warning("int8 costs this model %.1f points of accuracy", 100 * loss)
         record = {"format": FORMAT, "method": result.method, "export": kind, "int8": int8, "check": check}
         _furnish(folder, member, model, sources, record)
     return {**record, "model": asdict(member)}
@@ -109,14 +118,9 @@ def _outputs(model: Model, stack: np.ndarray) -> np.ndarray:
     return np.concatenate([model.forward(model.inputs(batch)) for batch in convert.batches(stack)])
 
 
-def _convert(
-    source: Path, run: RunDirectory, kind: str, stack: np.ndarray, calibration: Dataset | None, scratch: Path, out: Path
-) -> np.ndarray:
+def _convert(source: Path, plugin_folder: Path, kind: str, scratch: Path, out: Path, precision: str) -> np.ndarray:
     """Returns the original's outputs."""
-    np.save(scratch / convert.CHECK, stack)
-    if calibration:
-        np.save(scratch / convert.CALIBRATION, calibration.images("train", 0, CALIBRATED))
-    command = [sys.executable, "-P", "-m", convert.__name__, source, run.plugins, kind, scratch, out]
+    command = [sys.executable, "-P", "-m", convert.__name__, source, plugin_folder, kind, scratch, out, precision]
     environment = {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": "-1", "PYTHONPATH": os.pathsep.join(sys.path)}
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, env={**os.environ, **environment})
     if done.returncode:
@@ -134,8 +138,6 @@ def _compare(expected: np.ndarray, found: np.ndarray, dataset: Dataset | None, i
         labels = dataset.labels("validation", 0, len(found))
         own, original = (float(np.mean(outputs.argmax(axis=1) == labels)) for outputs in (found, expected))
         check |= {"accuracy": own, "original_accuracy": original}
-        if original - own > NOTABLE_LOSS:
-            log.warning("int8 costs this model %.1f points of accuracy", 100 * (original - own))
     return check
 
 

@@ -36,14 +36,13 @@ def card(member: Member, model: Model, record: dict[str, Any]) -> Iterator[str]:
     yield "## Scores\n\n| Validation | Test |\n|--:|--:|"
     yield f"| {headline(member.validation)} | {headline(member.test)} |\n"
     yield "These are the original's. Validation chose the model, so it flatters. Other kinds of data may score less.\n"
-    yield f"`{FILES[record['export']]}`{' (int8)' * record['int8']} was reloaded and compared: {describe(check)}.\n"
+    yield f"`{FILES[record['export']]}` was reloaded and compared: {describe(check)}.\n"
     yield "`lib/` is part of gpnas, under the MIT licence. Pretrained weights keep the licence of their source."
 
 
 def describe(check: dict[str, Any]) -> str:
-    text = (
-        f"on {check['examples']:,} {check['source']} examples, its outputs differ by {check['difference']:.2g} at most"
-    )
+    text = f"in {check['precision']}, on {check['examples']:,} {check['source']} examples,"
+    text += f" its outputs differ by {check['difference']:.2g} at most"
     if "accuracy" in check:
         text += f"; accuracy {check['accuracy']:.1%}, against the original's {check['original_accuracy']:.1%}"
     return text

@@ -1,6 +1,6 @@
 """From Keras to ONNX or LiteRT. It runs in a process of its own, as both converters need TensorFlow and are noisy.
 
-python -m gpnas.exporting.convert MODEL PLUGINS FORMAT SCRATCH OUT
+python -m gpnas.exporting.convert MODEL PLUGINS FORMAT SCRATCH OUT PRECISION
 """
 
 import sys
@@ -15,25 +15,28 @@ from gpnas.runtime.predictor import BATCH
 from gpnas.training.models import Classifier
 
 OPSET = 17
+FLOAT, INT8, INT8_WEIGHTS = "float32", "int8", "int8 weights"
 CHECK, CALIBRATION, EXPECTED = "check.npy", "calibration.npy", "expected.npy"  # in the scratch folder
 
 
-def main(model_folder: str, plugin_folder: str, kind: str, scratch_folder: str, out: str) -> None:
-    """Whoever starts it has checked that the plug-ins are trusted. With calibration images, it quantises."""
+def main(model_folder: str, plugin_folder: str, kind: str, scratch_folder: str, out: str, precision: str) -> None:
+    """Whoever starts it has checked that the plug-ins are trusted."""
     model, scratch = Classifier.open(Path(model_folder), Path(plugin_folder), True), Path(scratch_folder)
     np.save(scratch / EXPECTED, np.concatenate(list(map(model.probabilities, batches(np.load(scratch / CHECK))))))
     examples = []
-    if (scratch / CALIBRATION).exists():
+    if precision != FLOAT:
         for inputs in map(model.inputs, batches(np.load(scratch / CALIBRATION), 8)):
             examples.append({input_name(at): values for at, values in enumerate(inputs)})
-    {"onnx": to_onnx, "litert": to_litert}[kind](model.network, examples, scratch, Path(out, FILES[kind]))
+    {"onnx": to_onnx, "litert": to_litert}[kind](model.network, examples, scratch, Path(out, FILES[kind]), precision)
 
 
 def batches(stack: np.ndarray, size: int = BATCH) -> Iterator[np.ndarray]:
     return (stack[at : at + size] for at in range(0, len(stack), size))
 
 
-def to_onnx(network: Any, examples: list[dict[str, np.ndarray]], scratch: Path, path: Path) -> None:
+def to_onnx(
+    network: Any, examples: list[dict[str, np.ndarray]], scratch: Path, path: Path, precision: str = FLOAT
+) -> None:
     import tf2onnx
 
     function, signature = _traced(network)
@@ -47,13 +50,18 @@ def to_onnx(network: Any, examples: list[dict[str, np.ndarray]], scratch: Path, 
                 return examples.pop() if examples else None
 
         quantization.quant_pre_process(plain, scratch / "fused.onnx", skip_symbolic_shape=True)
+        # ONNX Runtime cannot leave a convolution's activations as floats, but 16 bits are as good.
+        narrow, kinds = precision == INT8, quantization.QuantType
         quantization.quantize_static(
-            scratch / "fused.onnx", path, Reader(), per_channel=True, activation_type=quantization.QuantType.QUInt8,
-            reduce_range=True, op_types_to_quantize=["Conv", "MatMul", "Gemm", "Relu", "MaxPool", "Add"],
+            scratch / "fused.onnx", path, Reader(), per_channel=True, reduce_range=narrow,
+            activation_type=kinds.QUInt8 if narrow else kinds.QUInt16, extra_options={"UseQDQContribOps": not narrow},
+            op_types_to_quantize=["Conv", "MatMul", "Gemm", "Relu", "MaxPool", "Add"],
         )  # fmt: skip
 
 
-def to_litert(network: Any, examples: list[dict[str, np.ndarray]], scratch: Path, path: Path) -> None:
+def to_litert(
+    network: Any, examples: list[dict[str, np.ndarray]], scratch: Path, path: Path, precision: str = FLOAT
+) -> None:
     import keras
     import tensorflow as tf
 
@@ -63,8 +71,10 @@ def to_litert(network: Any, examples: list[dict[str, np.ndarray]], scratch: Path
     archive.add_endpoint("serve", function.python_function, signature)
     archive.write_out(str(scratch / "saved"))
     converter = tf.lite.TFLiteConverter.from_saved_model(str(scratch / "saved"), ["serve"])
-    if examples:
-        converter.optimizations, converter.representative_dataset = [tf.lite.Optimize.DEFAULT], lambda: examples
+    if precision != FLOAT:
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    if precision == INT8:
+        converter.representative_dataset = lambda: examples
     path.write_bytes(converter.convert())
 
 

@@ -21,7 +21,8 @@ const pointsOf = (run) =>
 
 function scoreAxis(run, values) {
   const format = rises(run) ? (value) => `${+(100 * value).toFixed(1)}%` : compact;
-  return { values, label: `validation ${run.score.replace("_", " ")}`, format, log: !rises(run) };
+  const log = !rises(run) && values.some((value) => value > 10 * run.front[0].validation[run.score]);
+  return { values, label: `validation ${run.score.replace("_", " ")}`, format, log };
 }
 
 function frontChart(runs, choose) {

@@ -24,7 +24,7 @@ from gpnas.training.optimizers import FlatOptimizer
 from gpnas.training.tasks.base import Lesson, Map, Practice
 from gpnas.types import Outcome
 
-EXAMPLES, MISTAKES = 3, 16  # shown in the report
+EXAMPLES, MISTAKES = 3, 15  # shown in the report
 
 
 class Classification(Practice):
