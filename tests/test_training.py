@@ -15,7 +15,7 @@ from gpnas.errors import InvalidCandidate
 from gpnas.registry import built_in
 from gpnas.spec.plan import Planner
 from gpnas.spec.tasks import CLASSIFICATION, GENERATION
-from gpnas.training import augment, features, trainer
+from gpnas.training import augment, backend, features, trainer
 from gpnas.training.builder import count_parameters
 from gpnas.training.jobs import Effort, Interrupted, ShipJob, TrainingSettings, TrainJob, TrialFailed, Workplace
 from gpnas.training.models import open_model
@@ -143,6 +143,36 @@ def test_a_strided_pointwise_convolution_trains_as_it_ships(tmp_path):
     bench = Bench(tmp_path, shapes(120, side=96))
     text = "learner(image, global_max_pool(conv_block(data, 96, 1, 'stride')))"
     assert agree(bench.train(text, 256).validation, bench.ship(text)[0]["validation"], 1e-4)
+
+
+@pytest.mark.skipif(backend.NAME != "tensorflow", reason="the others keep their stock kernels")
+@pytest.mark.parametrize("sides", [(2, 3), (7, 8)])
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize(
+    "kind, kernel, padding",
+    [("depthwise", 5, "same"), ("depthwise", 3, "same"), ("depthwise", 4, "valid"), ("full", 1, "same"), ("full", 5, "same")],
+)  # fmt: skip
+def test_a_rerouted_convolution_has_the_stock_output_and_gradients(kind, kernel, padding, stride, sides):
+    import tensorflow as tf
+
+    sides = sides if padding == "same" else np.add(sides, kernel).tolist()
+    options = {"strides": stride, "padding": padding, "activation": "tanh", "bias_initializer": "ones"}
+    layer = (
+        keras.layers.Conv2D(4, kernel, **options) if kind == "full" else keras.layers.DepthwiseConv2D(kernel, **options)
+    )
+    layer(keras.Input((*sides, 3)))
+    x = tf.constant(np.random.default_rng(0).normal(size=(2, *sides, 3)), "float32")
+
+    def results():
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = layer(x)
+        return [y, *tape.gradient(y, [x, *layer.weights], y)]
+
+    stock = results()
+    backend.speed_up(layer)
+    for own, expected in zip(results(), stock, strict=True):
+        np.testing.assert_allclose(own, expected, atol=1e-4)
 
 
 def test_data_larger_than_a_window_and_the_cache_still_trains(tmp_path, monkeypatch):

@@ -115,10 +115,10 @@ class Planner:
             if self._is_frozen(layer, shapes, len(candidate.inputs), frozen):
                 frozen.append(number)
                 depths.append(0)
-                prepare += cost.FROZEN_DISCOUNT * cost.layer_seconds(footprint)
+                prepare += cost.FROZEN_FACTOR * cost.layer_seconds(footprint)
                 continue
             depths.append(max(depths[value] for value in layer.inputs) + (2 if pretrained else footprint.macs > 0))
-            forward += cost.layer_seconds(footprint) * (cost.TUNING_PENALTY if pretrained else 1)
+            forward += cost.layer_seconds(footprint)
             step += cost.PER_UPDATED_WEIGHT * footprint.parameters
             step += cost.muon_seconds(footprint) if candidate.recipe.optimizer == "muon" and not pretrained else 0
         head = Footprint((self.classes,), (prod(shapes[-1]) + 1) * self.classes, prod(shapes[-1]) * self.classes)

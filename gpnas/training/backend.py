@@ -1,7 +1,7 @@
 """All the code that differs between TensorFlow, JAX and PyTorch."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ Function = Callable[..., Any]
 
 if NAME == "tensorflow":
     import tensorflow as tf
+
+    from gpnas.training.tensorflow_detours import reroute
 
     tf.get_logger().setLevel("ERROR")  # it mistakes one trace for each of many models for retracing
 elif NAME == "jax":
@@ -120,30 +122,6 @@ def stepper(optimizer: keras.optimizers.Optimizer, size: int) -> tuple[list[Any]
 
 
 def speed_up(layer: keras.Layer) -> None:
-    """Steer a layer that is about to train round TensorFlow's slow paths. It must not be saved afterwards."""
-    if NAME != "tensorflow":
-        return
-    if type(layer) is keras.layers.BatchNormalization and layer.momentum == 0 and len(layer.input.shape) == 4:
-        if layer.axis == -1 and layer.center and layer.scale and layer.trainable:
-            layer.call = partial(_fused_batch_norm, layer, layer.call)  # halves the time to trace
-    elif type(layer) is keras.layers.Conv2D and layer.kernel_size == (1, 1) and layer.strides != (1, 1):
-        # With AVX-512, oneDNN's backward pass of a strided 1x1 convolution can crash the process.
-        (down, across), stock = layer.strides, layer.call
-        layer.strides, layer.call = (1, 1), lambda inputs: stock(inputs[:, ::down, ::across])
-    elif type(layer) is keras.layers.Conv2D and layer.padding == "same" and layer.dilation_rate == (1, 1):
-        sides = list(zip(layer.input.shape[1:3], layer.kernel_size, layer.strides, strict=True))
-        # Where the kernel is larger than the map, oneDNN's backward pass is 50 times slower unless we pad for it.
-        if any(side < kernel for side, kernel, _ in sides):
-            totals = [max(0, (side - 1) // stride * stride + kernel - side) for side, kernel, stride in sides]
-            margins, stock = [(0, 0), *((total // 2, total - total // 2) for total in totals), (0, 0)], layer.call
-            layer.padding, layer.call = "valid", lambda inputs: stock(ops.pad(inputs, margins))
-
-
-def _fused_batch_norm(layer: Any, stock: Function, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
-    if not training:
-        return stock(inputs, training=training)
-    scale, offset = ops.convert_to_tensor(layer.gamma), ops.convert_to_tensor(layer.beta)
-    outputs, mean, variance = tf.compat.v1.nn.fused_batch_norm(inputs, scale, offset, epsilon=layer.epsilon)
-    layer.moving_mean.assign(mean)
-    layer.moving_variance.assign(variance)
-    return outputs
+    """Steer a layer that is about to train round the back end's slow paths."""
+    if NAME == "tensorflow":
+        reroute(layer, has_gpu())

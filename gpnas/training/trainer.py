@@ -19,6 +19,7 @@ from gpnas.training.jobs import Effort, Scores, TrainingSettings, TrialFailed
 from gpnas.training.tasks.base import Lesson, Practice
 
 CPU_WINDOW_BYTES, GPU_WINDOW_BYTES = 256 << 20, 2 << 30
+LEAST_PREPARING = 0.45  # of the time, before the clock may cut the images short
 WARM_UP = 0.15  # share of the schedule
 MIN_STEPS, MIN_CALLS = 4, 16
 ERRATIC_SAMPLES, ERRATIC_CHECKS = 32_768, 20
@@ -56,7 +57,7 @@ class Trainer:
         marks = [monotonic()]
         cost, effort = self.plan.cost, self.effort
         share = 1 / (1 + effort.samples * cost.per_sample(self.recipe.batch_size) / (effort.images * cost.prepare))
-        stop = monotonic() + share * (deadline - monotonic())
+        stop = monotonic() + max(share, LEAST_PREPARING) * (deadline - monotonic())
         for chunk, _ in enumerate(self._read("train", list(self.features.chunks("train", effort.images)))):
             self.chunks.append(chunk)
             marks.append(monotonic())
