@@ -37,3 +37,5 @@ gp:
     remove_layer: 0.05
     add_layer: 0.05
     add_step: 0
+    rescale: 0
+    nudge: 0

@@ -247,3 +247,12 @@ def test_any_text_is_refused_or_reads_back_the_same(text):
     except UserError:
         return
     assert str(tree(str(parsed))) == str(parsed)
+
+
+def test_a_nudge_moves_one_kind_of_gene_to_a_neighbour():
+    start = "learner(image, mobilenet_v3(data, 4, 96, 2), augmentation='flip', resolution=96)"
+    form = "learner(image, mobilenet_v3(data, {0}, {1}, {2}), augmentation='{3}', resolution={1})"
+    middle, neighbours = (4, 96, 2, "flip"), [(3, 5), (64, 128), (1, 3), ("mirror", "flips")]
+    expected = [(*middle[:at], one, *middle[at + 1 :]) for at, own in enumerate(neighbours) for one in own]
+    found = {str(child) for (child,) in results(operators.nudge, start, tries=200)}
+    assert found == {str(tree(form.format(*genes))) for genes in expected}

@@ -32,7 +32,7 @@ RATES = {
     # The paper describes these and gives no rate.
     "layer_crossover": 0.5, "expanding_crossover": 0.1, "activation": 0.05, "optimizer": 0.05, "pretrained": 0.05,
     # Ours.
-    "add_step": 0.08, "rescale": 0.15,
+    "add_step": 0.08, "rescale": 0.15, "nudge": 0.6,
 }  # fmt: skip
 
 

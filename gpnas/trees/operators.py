@@ -19,7 +19,8 @@ Tree: TypeAlias = gp.PrimitiveTree
 Pair = tuple[Tree, Tree]
 Test = Callable[[Any], bool]
 TREE_HEIGHT = (3, 7)
-WIDEN_ODDS = 0.7
+UPWARD_ODDS = 0.7
+NUDGED = ("resolution", "augmentation", "cut", "tune")
 
 
 def crossover(first: Tree, second: Tree, pset: Space) -> Pair:
@@ -140,14 +141,29 @@ def optimizer(tree: Tree, pset: Space) -> tuple[Tree]:
     return _change("optimizer", tree, pset)
 
 
-def rescale(tree: Tree, pset: Space) -> tuple[Tree]:
-    """Make every convolution a step wider, or less often thinner. The paper changes one at a time."""
-    step = 1 if random.random() < WIDEN_ODDS else -1
+def _step(name: str, tree: Tree, pset: Space) -> tuple[Tree]:
+    """Move all the genes of this name to their next value: up, or less often down."""
+    step = 1 if random.random() < UPWARD_ODDS else -1
     for at, node in enumerate(tree):
-        if _is_constant(node) and (gene := node.ret.gene).name == "filters" and gene.choices:
-            index = gene.choices.index(gene.clamp(node.value)) + step
-            tree[at] = constant(pset, node.ret, gene.choices[min(max(index, 0), len(gene.choices) - 1)])
+        if _is_constant(node) and (gene := node.ret.gene).name == name:
+            value = gene.clamp(node.value) if gene.numeric else node.value
+            if gene.choices:
+                index = min(max(gene.choices.index(value) + step, 0), len(gene.choices) - 1)
+                tree[at] = constant(pset, node.ret, gene.choices[index])
+            elif gene.kind is int:
+                tree[at] = constant(pset, node.ret, gene.clamp(value + step))
     return (tree,)
+
+
+def rescale(tree: Tree, pset: Space) -> tuple[Tree]:
+    """Make every convolution a step wider or thinner. The paper changes one at a time."""
+    return _step("filters", tree, pset)
+
+
+def nudge(tree: Tree, pset: Space) -> tuple[Tree]:
+    """Move the resolution, the augmentation, or a backbone's cut or tuning by one step. A redraw mostly overshoots."""
+    present = {node.ret.gene.name for node in tree if _is_constant(node)}
+    return _step(random.choice([name for name in NUDGED if name in present]), tree, pset)
 
 
 def pretrained(tree: Tree, pset: Space) -> tuple[Tree]:
@@ -175,7 +191,7 @@ MATINGS = (
 )
 MUTATIONS = (
     insert, insert_modify, ephemeral, uniform, shrink, swap_layer, remove_layer, add_layer,
-    activation, optimizer, pretrained, add_step, rescale,
+    activation, optimizer, pretrained, add_step, rescale, nudge,
 )  # fmt: skip
 
 
