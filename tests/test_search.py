@@ -4,6 +4,7 @@ import json
 import logging
 import random
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from support import TINY, journal, outcome, shapes
 
 import gpnas
 from gpnas.data.pretrained import WeightsUnavailable
-from gpnas.evaluation import hardware, pool, process
+from gpnas.evaluation import finals, hardware, pool, process
 from gpnas.methods import METHODS
 from gpnas.training import environment
 from gpnas.training.jobs import ShipJob, TrainJob
@@ -225,6 +226,28 @@ def test_a_timed_run_ends_its_search_in_time_for_the_final(search, fake, monkeyp
     (final,) = [job for job in trainings(fake) if job.checkpoint.endswith("-3")]
     start = next(one["started"] for one in trials if one["rung"] == 3)
     assert result.trials >= 10 and start + final.effort.seconds <= 1.05 * 1800
+
+
+@pytest.mark.parametrize("hurried, challenged", [(True, False), (True, True), (False, False)])
+def test_only_an_unchallenged_leader_in_a_hurry_skips_the_play_off(search, monkeypatch, hurried, challenged):
+    monkeypatch.setattr(finals, "HURRY", 1e9 * hurried)
+    monkeypatch.setattr(finals, "CLOSE_CALL", 1e9 * challenged)
+    result = search(data=shapes(6000, side=32), time="5m", trials=20, workers=2)
+    rungs = {one["rung"] for one in journal(result.directory) if one["id"] == result.best.id}
+    assert rungs == ({0, 1, 3} if hurried and not challenged else {0, 1, 2, 3})
+    assert len(result.front) >= 3 and all(member.path[-1] in "23" for member in result.front)
+
+
+def test_a_machine_that_is_slow_to_trace_keeps_more_time_for_saving(search, fake, monkeypatch):
+    def final_seconds(tracing):
+        monkeypatch.setattr(
+            fake, "train", lambda *given: replace(stock(*given), seconds={"build": 0.0, "trace": tracing})
+        )
+        search(f"run-{tracing}", data=shapes(6000, side=32), time="5m", trials=8, workers=2)
+        return trainings(fake)[-1].effort.seconds
+
+    stock = fake.train
+    assert final_seconds(0.1) > final_seconds(20.0) + 20
 
 
 def test_train_trains_that_tree_alone(fake, tmp_path):

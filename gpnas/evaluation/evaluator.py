@@ -1,11 +1,13 @@
 """Score genomes of any method: vet them, screen them briefly, and train the promising ones on."""
 
 import logging
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
 from math import ceil, inf
+from statistics import median
 from types import SimpleNamespace
 from typing import Any
 
@@ -27,6 +29,7 @@ from gpnas.training.jobs import HUNG
 log = logging.getLogger(__name__)
 HAND_MADE_OVERLOAD = 10.0  # a genome that no guard has vetted may be this many times too slow
 COMPLETION_SHARE = 0.8  # of the time that is left, at most
+LEAST_SETUP_PACE = 0.3  # of the modelled time
 SPARE_WEIGHTS = 12  # of each rung, the next in line for more training
 
 
@@ -56,7 +59,8 @@ class Evaluator:
         self._stored: dict[str, Trial] = {}  # the search's trials whose weights are kept, by name
         self._shortlists: dict[int, set[str]] = {SCREEN: set(), PROMOTED: set()}
         self._screened = 0
-        self._projections: dict[tuple[str, float], float] = {}
+        self._setup_paces: deque[float] = deque(maxlen=15)
+        self._projections: dict[tuple[str, float, float], float] = {}
         self._hung: dict[str, str] = {}  # steps that are not tried again
         # A run sets these two. In a user's own loop there is one rung and no end.
         self.promote = 0.0
@@ -157,16 +161,16 @@ class Evaluator:
         queue = promising(self.by_promise(screened), self.objectives) if places else []
         return [self.order(trial, PROMOTED, trial) for trial in queue if trial.id not in promoted][:places]
 
-    def by_promise(self, trials: Sequence[Trial]) -> list[Trial]:
-        """Trials of one rung, best first. A short training flatters shallow networks, which this allows for."""
+    def by_promise(self, trials: Sequence[Trial], share: float = 1.0) -> list[Trial]:
+        """Best first. A short training flatters shallow networks, which this allows for."""
         ranked = self.objectives.rank(trials)
-        return sorted(ranked, key=self.projected) if self.objectives.led_by_error else ranked
+        return sorted(ranked, key=lambda one: self.projected(one, share)) if self.objectives.led_by_error else ranked
 
-    def projected(self, trial: Trial) -> float:
-        """The error to expect after the final training."""
-        if (key := (trial.name, self.objectives.error(trial))) not in self._projections:
+    def projected(self, trial: Trial, share: float = 1.0) -> float:
+        """The error to expect after this share of the final training."""
+        if (key := (trial.name, self.objectives.error(trial), share)) not in self._projections:
             samples = trial.samples + trial.age * (trial.rung >= PLAYOFF)
-            self._projections[key] = key[1] * self.schedule.headroom(self.plan_of(trial), trial.images, samples)
+            self._projections[key] = key[1] * self.schedule.headroom(self.plan_of(trial), trial.images, samples, share)
         return self._projections[key]
 
     def order(self, entry: Entry, rung: int, start_from: Trial | None = None, stretch: float = 1.0) -> Order:
@@ -179,8 +183,12 @@ class Evaluator:
         seconds = min(2 * expected + 3, max(1.0, self.budget.remaining / 2))
         timeout = 1.5 * seconds + 10
         if rung > SCREEN:  # and where a short budget's fixed costs would leave the final nothing
-            seconds = min(seconds, plan.cost.setup + 2 + RUNGS[rung].share * self.budget.seconds)
+            seconds = min(seconds, self.setup_seconds(plan) + 1 + RUNGS[rung].share * self.budget.seconds)
         return Order(entry, plan, rung, replace(effort, seconds=seconds), start_from, timeout)
+
+    def setup_seconds(self, plan: Plan) -> float:
+        """Building and tracing, at the pace that they have had on this machine."""
+        return plan.cost.setup * (max(LEAST_SETUP_PACE, median(self._setup_paces)) if self._setup_paces else 1.0)
 
     def complete(self, ids: Sequence[str]) -> list[Trial]:
         """Train these screened candidates to the end, ahead of the final stage or in its place."""
@@ -233,6 +241,8 @@ class Evaluator:
                     self._stored[trial.name] = trial
                     self._shortlists[trial.rung].add(trial.id)
                 self._screened += trial.rung == SCREEN and not trial.error
+                if "trace" in trial.seconds and not (plan := self.plan_of(trial)).frozen:
+                    self._setup_paces.append((trial.seconds["build"] + trial.seconds["trace"]) / plan.cost.setup)
                 if trial.error and HUNG in trial.error:
                     self._hung[trial.error.partition(HUNG)[0]] = trial.error
 

@@ -6,7 +6,7 @@ from math import ceil, inf
 
 from gpnas.evaluation.evaluator import Evaluator
 from gpnas.evaluation.journal import Trial
-from gpnas.evaluation.schedule import FINAL, PLAYOFF, PROMOTED, SCREEN
+from gpnas.evaluation.schedule import FINAL, PLAYOFF, PROMOTED, RUNGS, SCREEN
 from gpnas.evaluation.selection import thin_out
 from gpnas.evaluation.trials import Order
 from gpnas.training.jobs import Effort
@@ -16,7 +16,9 @@ MAX_LANES = 4  # cores that one training can keep busy
 LANE_EFFICIENCY = 0.88
 SMALL_FINALISTS = 2
 MIN_TRIALS = 32  # in five minutes or more; the champion gives up to half of its time to reach it
-SAVE_SECONDS = 1.0
+CLOSE_CALL = 1.25  # times the leader's projected error
+SAVE_SECONDS = 0.5
+HURRY = 0.8  # of the champion's due; with less than this in sight, the last comparisons are cut short
 
 
 def timed_work(seconds: float, cores: int, speed: float) -> float:
@@ -47,14 +49,11 @@ class Finals:
             return 0.6 * total
         reserve = self._shipping_seconds(finalists)
         if not self.schedule.epochs:
-            champion = max(
-                self._seconds(trial, self._final_effort(trial, self.work), self.lanes) for trial in finalists[:2]
-            )
+            champion = max(map(self._final_seconds, finalists[:2]))
             if len(self.evaluator.rungs[SCREEN]) < min(MIN_TRIALS, total / 9):
                 champion /= 2
-            playoff = [self._seconds(trial, self._effort(trial, PLAYOFF)) for trial in finalists]
             promotion = self._seconds(finalists[0], self._effort(finalists[0], PROMOTED))
-            reserve += champion + max(*playoff, sum(playoff) / self.workers) + promotion
+            reserve += champion + self._playoff_seconds(finalists) + promotion
         else:
             reserve += max(trial.ended - trial.started for trial in finalists)
             if completion := self.schedule.completion(self.evaluator.plan_of(finalists[0])):
@@ -62,24 +61,20 @@ class Finals:
         return max(0.3 * total, total - reserve)
 
     def finalists(self) -> list[Trial]:
-        """Two leaders, then smaller models down the front; each as its latest trial in the search."""
-        screened = self._scored(SCREEN)
-        promoted = self._scored(PROMOTED) or screened
-        ranked = self.evaluator.by_promise(promoted)
-        rival = next((trial for trial in ranked if trial.pretrained != ranked[0].pretrained), None)
-        if rival and self.evaluator.projected(rival) < 1.25 * self.evaluator.projected(ranked[0]):
-            ranked.insert(1, rival)  # the two kinds learn at different rates, so a close call is not settled yet
-        leaders = list({trial.id: trial for trial in ranked[: self.champions + 1]}.values())
-        latest = {trial.id: trial for trial in [*screened, *promoted]}
+        """The leaders, then smaller models down the front; each as its latest trial in the search."""
+        leaders = self._leaders()
+        latest = list({trial.id: trial for trial in [*self._scored(SCREEN), *self._scored(PROMOTED)]}.values())
         smaller: list[Trial] = []
-        for pool in (self.objectives.useful(promoted), self.objectives.useful(screened), screened):
-            steps = thin_out([*(smaller or leaders[:1])[-1:], *self.objectives.front(pool)], self.objectives)[1:]
-            smaller += [latest[trial.id] for trial in steps]
+        for pool in (self.objectives.useful(latest), latest):
+            ranked = self.evaluator.by_promise(pool, RUNGS[PLAYOFF].share)  # which is all that they will get
+            smaller += thin_out([*(smaller or leaders[:1])[-1:], *ranked], self.objectives)[1:]
         count = SMALL_FINALISTS + self.champions - 1
         return list({trial.id: trial for trial in [*leaders, *smaller[:count]]}.values())
 
     def promote_last(self) -> None:
         """Give the last generation's best the promotion that the next generation would have brought."""
+        if self._scored(PROMOTED) and self._hurried():
+            return
         places = self.workers if self.budget.seconds else None
         self.evaluator.run(self.evaluator.promotions()[:places], self._latest_start(0.8))
 
@@ -89,10 +84,11 @@ class Finals:
             self.evaluator.complete([trial.id for trial in ranked[: self.schedule.completed]])
             return
         finalists = self.finalists()
-        self._play_off(finalists)
+        byes = finalists[:1] if len(self._leaders()) == 1 and self._hurried() else []
+        self._play_off(finalists[len(byes) :])
         for _ in range(2):  # a smaller finalist may have beaten a larger one off the front
-            self._play_off(self._reserves())
-        field = self._scored(self.playoff) or finalists
+            self._play_off(self._reserves(self._field(byes)))
+        field = self._field(byes) or finalists
         champions = self.evaluator.by_promise(field)[: self.champions]
         self.evaluator.run([order for trial in champions if (order := self._final_order(trial, field))])
 
@@ -108,6 +104,15 @@ class Finals:
         waiting = [trial for trial in self.finalists() if trial.id not in best and trial.id not in played]
         return [*self.objectives.front(list(best.values())), *waiting] or self.finalists()
 
+    def _leaders(self) -> list[Trial]:
+        """One for each champion's place, and a challenger if it is close."""
+        ranked = self.evaluator.by_promise(self._scored(PROMOTED) or self._scored(SCREEN))
+        projected = self.evaluator.projected
+        close = [one for one in ranked[self.champions :] if projected(one) <= CLOSE_CALL * projected(ranked[0])]
+        # Pretrained networks and others learn at different rates, so a close call between them is the least settled.
+        close.sort(key=lambda trial: trial.pretrained == ranked[0].pretrained)
+        return ranked[: self.champions] + close[:1]
+
     def _scored(self, rung: int) -> list[Trial]:
         if self.among is None and not self.schedule.epochs:
             return self.evaluator.shortlist(rung)
@@ -118,16 +123,26 @@ class Finals:
         orders = [replace(self.evaluator.order(one, PLAYOFF, latest[one.id]), rung=self.playoff) for one in finalists]
         self.evaluator.run(orders, self._latest_start(0.85))
 
-    def _reserves(self) -> list[Trial]:
+    def _hurried(self) -> bool:
+        """Whether a whole play-off would eat into the champion's time, as fixed costs make it do in a short run."""
+        if not self.budget.seconds or self.champions > 1 or not (finalists := self.finalists()):
+            return False
+        left = self.budget.remaining - self._shipping_seconds(finalists) - self._playoff_seconds(finalists)
+        return left < HURRY * self._final_seconds(finalists[0])
+
+    def _field(self, byes: list[Trial]) -> list[Trial]:
+        return list({trial.id: trial for trial in [*byes, *self._scored(self.playoff)]}.values())
+
+    def _reserves(self, field: list[Trial]) -> list[Trial]:
         """Cheaper stand-ins, if fewer than two on the play-off's front are cheaper than its leader."""
-        field = self._scored(self.playoff)
         if not field:
             return []
         front = self.objectives.front(field)
         # The final decides which of these two heads the front.
         leaders = [self.objectives.values(trial) for trial in (front[0], self.evaluator.by_promise(field)[0])]
         missing = SMALL_FINALISTS - min(sum(self._cheaper(trial, leader) for trial in front) for leader in leaders)
-        last, played = self.objectives.values(front[-1]), self.evaluator.rungs[self.playoff]
+        last = self.objectives.values(front[-1])
+        played = {*self.evaluator.rungs.get(self.playoff, ()), *(trial.id for trial in field)}
         waiting = [trial for trial in self._scored(SCREEN) if trial.id not in played]
         # One that is cheaper than all of them is sure of a place on the front.
         pools = ([trial for trial in waiting if self._cheaper(trial, bar)] for bar in (last, leaders[0]))
@@ -141,12 +156,17 @@ class Finals:
         if not self.budget.seconds:
             effort, timeout = self._final_effort(trial, self.work), None
         else:
-            scoring = self.schedule.scored("validation") * (plan.cost.forward + plan.cost.judging) / self.speed + 1
+            scoring = (
+                self.schedule.scored("validation") * (plan.cost.forward + plan.cost.judging) / self.speed + SAVE_SECONDS
+            )
             seconds = self.budget.remaining - self._shipping_seconds([trial, *self.objectives.front(field)]) - scoring
-            if seconds < plan.cost.setup + 1 and (trial.id, self.final) not in self.evaluator.trials.journal.trials:
+            journalled = (trial.id, self.final) in self.evaluator.trials.journal.trials
+            if seconds < self.evaluator.setup_seconds(plan) + 1 and not journalled:
                 return None
-            # Ask for more than the model says will fit, and let the clock end it.
-            effort = replace(self._final_effort(trial, 2 * max(seconds, 1) * self.lanes * self.speed), seconds=seconds)
+            work = max(seconds, 1) * self.lanes * self.speed
+            # Ask for more samples than the model says will fit, and let the clock end it.
+            samples = self._final_effort(trial, 2 * work).samples
+            effort = replace(self._final_effort(trial, work), samples=samples, seconds=seconds)
             timeout = 1.2 * seconds + 10
         if effort.samples <= trial.samples and effort.images <= trial.images:
             return None
@@ -158,9 +178,17 @@ class Finals:
     def _final_effort(self, trial: Trial, work: float) -> Effort:
         return self.schedule.final_effort(self.evaluator.plan_of(trial), work, trial.images)
 
+    def _final_seconds(self, trial: Trial) -> float:
+        return self._seconds(trial, self._final_effort(trial, self.work), self.lanes)
+
+    def _playoff_seconds(self, finalists: Sequence[Trial]) -> float:
+        each = [self._seconds(trial, self._effort(trial, PLAYOFF)) for trial in finalists]
+        return max(*each, sum(each) / self.workers)
+
     def _seconds(self, trial: Trial, effort: Effort, lanes: int = 1) -> float:
         plan = self.evaluator.plan_of(trial)
-        return plan.cost.setup + self.schedule.modelled(plan, effort, trial.images) / (self.speed * lanes)
+        work = self.schedule.modelled(plan, effort, trial.images)
+        return self.evaluator.setup_seconds(plan) + work / (self.speed * lanes)
 
     def _shipping_seconds(self, trials: Sequence[Trial]) -> float:
         """Saving these models, and scoring them on validation and test."""
@@ -168,9 +196,9 @@ class Finals:
         building = scoring = 0.0
         unique = {trial.id: trial for trial in trials}.values()
         for trial in unique:
-            cost = self.evaluator.plan_of(trial).cost
+            cost = (plan := self.evaluator.plan_of(trial)).cost
             measured = self.evaluator.rungs[SCREEN][trial.id].seconds.get("per_image", 0)
-            building += SAVE_SECONDS + cost.setup
+            building += SAVE_SECONDS + self.evaluator.setup_seconds(plan)
             scoring += images * (max(cost.prepare / self.speed, measured) + (cost.forward + cost.judging) / self.speed)
         parallel = min(self.workers, ceil(len(unique) / 1.5))
         return 1 + building / parallel + scoring / (LANE_EFFICIENCY * max(self.lanes, parallel))

@@ -44,6 +44,9 @@ SAMPLES_PER_ROOT_IMAGE = 1400  # a network of the right size for USUAL_WORK sees
 CHEAP_SHARE = 0.22  # of a rung's work, which even the cheapest network may use
 PREPARE_SHARE = 1.3  # of a rung's work, for filling the cache, which later trials reuse
 FINAL_EPOCHS, FROZEN_EPOCHS = 60, 20
+# Where the final cannot prepare them all: how often it shows each new image, and each new orientation of an old one.
+IMAGE_SHOWINGS, VIEW_SHOWINGS = 1.5, 3
+SMALL_BATCH = 32  # below it, a training gets ahead early by its number of steps, and has that much less to gain
 # Past these epochs a deep network starts to overfit, which no short training can show.
 FRESH_EPOCHS = {"none": 5, "shift": 7, "mirror": 7, "flip": 10, "flips": 16, "dihedral": 30, "stain": 50}
 GPU_GROWTH = 3.0  # times the final's epochs
@@ -84,9 +87,12 @@ class Schedule:
     def final_effort(self, plan: Plan, work: float, cached: int = 0) -> Effort:
         """As much as `work` buys, short of what would only overfit. `cached` images are prepared already."""
         per_sample = plan.cost.per_sample(plan.candidate.recipe.batch_size)
-        # Where both cannot be had, each new image should still be seen a few times.
-        preparing = work * plan.cost.prepare / (plan.cost.prepare + 3 * per_sample)
-        images = self._images(plan, work / per_sample, preparing + cached * plan.cost.prepare)
+
+        def seen(times: float) -> int:
+            preparing = work * plan.cost.prepare / (plan.cost.prepare + times * per_sample)
+            return self._images(plan, work / per_sample, preparing + cached * plan.cost.prepare)
+
+        images = max(min(seen(IMAGE_SHOWINGS), self.sizes["train"]), seen(VIEW_SHOWINGS))
         left = work - max(0, images - cached) * plan.cost.prepare
         samples = min(max(left, 0.1 * work) / per_sample, self._useful_epochs(plan) * min(images, self.sizes["train"]))
         return Effort(images, ceil(samples), self.scored("validation"))
@@ -119,11 +125,12 @@ class Schedule:
         """Above 1, the final cannot give it the usual training."""
         return self.usual_samples * plan.cost.per_sample(plan.candidate.recipe.batch_size) / self.work
 
-    def headroom(self, plan: Plan, images: int, samples: int) -> float:
-        """The share of its error that a candidate trained this far may be expected to keep after the final."""
-        final = self.final_effort(plan, self.work, images)
+    def headroom(self, plan: Plan, images: int, samples: int, share: float = 1.0) -> float:
+        """How much of its error a candidate trained this far may be expected to keep after `share` of the final."""
+        final = self.final_effort(plan, share * self.work, images)
         new_images = min(final.images, 1.5 * self.sizes["train"]) / max(1, images) if plan.frozen else 1.0
         total = min(final.samples, self.usual_samples)
+        samples *= max(1, SMALL_BATCH // plan.candidate.recipe.batch_size)
         longer = self.gain(plan, samples, total)
         if plan.classes and plan.depth > 1:
             augmentation = plan.candidate.recipe.augmentation

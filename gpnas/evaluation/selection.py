@@ -24,7 +24,7 @@ def promising(ranked: Sequence[Trial], objectives: Objectives) -> list[Trial]:
 
 
 def thin_out(front: Sequence[Trial], objectives: Objectives, ratio: float = 0.6) -> list[Trial]:
-    """From the best down, keep the members of a front that are clearly cheaper than the last one kept."""
+    """From the best down, keep those that are clearly cheaper than the last one kept."""
     kept = list(front[:1])
     for trial in front[1:]:
         pairs = zip(objectives.values(trial)[1:], objectives.values(kept[-1])[1:], strict=True)
