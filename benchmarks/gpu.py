@@ -1,112 +1,87 @@
-"""The GPU figures. Each part takes under ten minutes.
+"""All the GPU figures, in under ten minutes.
 
-    python benchmarks/gpu.py paths CIFAR        # the back ends side by side, and the plain loop
-    python benchmarks/gpu.py search DATA        # nine minutes without pretrained weights
-    python benchmarks/gpu.py generation MNIST   # SANE's GAN, then its DCGAN baseline
-    python benchmarks/gpu.py frames MNIST       # 64x64 moving digits
+    python benchmarks/gpu.py --cifar DATA --fashion DATA --mnist DATA [PART...]
 
-`paths` also times a step in plain PyTorch with and without a CUDA graph, as a bound on what that design could give.
+First each back end has the card to itself, and trains one network. Then the searches share it for six minutes, so their
+figures are lower bounds. Name one part, and give `--time 9m`, for its figure with the whole card.
 """
 
 import argparse
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
-from itertools import pairwise
 from pathlib import Path
-from time import monotonic
 
 from search import measure
 
 from gpnas.evaluation.journal import read_trials
 
-HERE, SCRATCH = Path(__file__).parent, ["--set", "backbones=[]"]
-PATHS = {
-    "jax-fused": ("jax", "training.fused_steps=32"),
-    "jax-stepwise": ("jax", "training.fused_steps=1"),
-    "torch": ("torch", "training.fused_steps=1"),
-    "tensorflow": ("tensorflow", "training.fused_steps=1"),
+HERE = Path(__file__).parent
+NETWORK = "learner(image, conv_block(residual(conv_block(residual(conv_block(data, 32)), 64)), 128), resolution=32)"
+PATHS = {  # the back end, and the steps in one call
+    "jax-fused": ("jax", 32),
+    "jax-stepwise": ("jax", 1),
+    "torch": ("torch", 1),
+    "tensorflow": ("tensorflow", 1),
 }
 DCGAN = [
-    "sane={seeds: [dcgan], optimizer: adam, learning_rate: 0.0333, batch_size: 128}",
-    "training={schedule: constant, layerwise: false, weight_decay: 0}",
+    "--set=sane={seeds: [dcgan], optimizer: adam, learning_rate: 0.0333, batch_size: 128}",
+    "--set=training={schedule: constant, layerwise: false, weight_decay: 0}",
 ]
+SEARCHES = {  # the data, and the arguments
+    "cifar": ("cifar", ["--set=backbones=[]"]),
+    "fashion": ("fashion", ["--set=backbones=[]"]),
+    "gan": ("mnist", ["sane-gan"]),
+    "dcgan": ("mnist", ["sane-gan", "--trials=1", *DCGAN]),
+    "frames": ("mnist", ["sane-frames", "--set=data.max_side=64"]),
+}
+
+
+def script(name: str, *arguments: object) -> None:
+    subprocess.run([sys.executable, HERE / name, *map(str, arguments)], check=True)
 
 
 def paths(data: str, out: Path) -> None:
-    for name, (backend, change) in PATHS.items():
+    for name, (backend, steps) in PATHS.items():
         if find_spec(backend):
-            run = measure(data, out / name, ["--time", "90s", *SCRATCH, "--set", f"backend={backend}", "--set", change])
-            last = read_trials(out / name / "trials.jsonl")[-1]
-            rate = last.samples / last.seconds["train"] if last.samples else 0
-            print(f"{name}: {run['trials']} trials, {run['best']['test']['accuracy']:.1%}, {rate:,.0f} images/s")
-            print(f"  {run['account']}", flush=True)
+            changes = [f"backend={backend}", f'gp.seeds=["{NETWORK}"]', f"training={{epochs: 1, fused_steps: {steps}}}"]
+            measure(data, out / name, ["--trials=1", "--workers=1", *(f"--set={change}" for change in changes)])
+            (trial,) = read_trials(out / name / "trials.jsonl")
+            setup, rate = trial.seconds["build"] + trial.seconds["trace"], trial.samples / trial.seconds["train"]
+            print(f"{name}: {setup:.1f} s to set up, then {rate:,.0f} images/s", flush=True)
     if find_spec("torch"):
-        cuda_graph()
-    best = next(out / name for name in PATHS if (out / name).exists())
-    subprocess.run([sys.executable, HERE / "plain_loop.py", best, "--seconds", "40"], check=True)
+        script("cuda_graph.py")
 
 
-def cuda_graph() -> None:
-    import torch
-    from torch import nn
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of paths, {', '.join(SEARCHES)}; default: all")
+    for name in ("cifar", "fashion", "mnist"):
+        parser.add_argument(f"--{name}", required=True, metavar="DATA")
+    parser.add_argument("--time", default="6m")
+    parser.add_argument("--out", type=Path, default=Path("runs/gpu"))
+    options = parser.parse_args()
+    parts, out = options.parts or ["paths", *SEARCHES], options.out
+    if "paths" in parts:
+        paths(options.cifar, out)
 
-    if not torch.cuda.is_available():
-        print("CUDA graphs: PyTorch sees no GPU")
-        return
-    widths = [3, 32, 64, 128]
-    blocks = [
-        nn.Sequential(nn.Conv2d(before, after, 3, padding=1), nn.MaxPool2d(2), nn.BatchNorm2d(after), nn.ReLU())
-        for before, after in pairwise(widths)
-    ]
-    model = nn.Sequential(*blocks, nn.Flatten(), nn.Linear(2048, 10)).cuda()
-    optimizer = torch.optim.AdamW(model.parameters(), capturable=True)
-    x, y = torch.rand(64, 3, 32, 32).cuda(), torch.randint(10, (64,)).cuda()
+    def search(name: str) -> dict:
+        data, arguments = SEARCHES[name]
+        return measure(getattr(options, data), out / name, [*arguments, "--time", options.time])
 
-    def step() -> None:
-        optimizer.zero_grad()
-        with torch.autocast("cuda", torch.bfloat16, cache_enabled=False):
-            loss = nn.functional.cross_entropy(model(x), y)
-        loss.backward()
-        optimizer.step()
-
-    def rate(function) -> str:
-        began = monotonic()
-        for _ in range(500):
-            function()
-        torch.cuda.synchronize()
-        return f"{500 * len(x) / (monotonic() - began):,.0f} images/s"
-
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):  # capture needs its warm-up on another stream
-        rate(step)
-    print(f"plain PyTorch: {rate(step)}")
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        step()
-    print(f"as a CUDA graph: {rate(graph.replay)}", flush=True)
-
-
-def search(data: str, out: Path) -> None:
-    for member in measure(data, out / Path(data).stem, ["--time", "9m", *SCRATCH])["front"]:
-        print(f"{member['parameters']:,} parameters: {member['test']['accuracy']:.1%}")
-
-
-def generation(data: str, out: Path) -> None:
-    measure(data, out / "gan", ["sane-gan", "--time", "4m"])
-    measure(data, out / "dcgan", ["sane-gan", "--time", "4m", "--trials", "1", *(f"--set={one}" for one in DCGAN)])
-    subprocess.run([sys.executable, HERE / "tasks.py", data, out / "gan", out / "dcgan"], check=True)
-
-
-def frames(data: str, out: Path) -> None:
-    run = measure(data, out / "frames", ["sane-frames", "--time", "9m", "--set", "data.max_side=64"])
-    print(f"test BCE {run['best']['test']['bce']:.4f}")
+    names = [name for name in parts if name != "paths"]
+    with ThreadPoolExecutor(len(SEARCHES)) as threads:
+        for name, run in zip(names, threads.map(search, names), strict=True):
+            print(f"{name}: {run['trials']} trials; {run['account']}")
+            for member in run["front"]:
+                scores = {key: own for key, own in member["test"].items() if key in ("accuracy", "bce", "frechet")}
+                print(f"  {member['parameters']:,} parameters: {scores}", flush=True)
+    if generators := [out / name for name in names if name.endswith("gan")]:
+        script("tasks.py", options.mnist, *generators)
+    if "cifar" in names:
+        script("plain_loop.py", out / "cifar", "--seconds", 15)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (paths, search, generation, frames)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=parts)
-    parser.add_argument("data")
-    parser.add_argument("--out", type=Path, default=Path("runs/gpu"))
-    options = parser.parse_args()
-    parts[options.part](options.data, options.out)
+    main()

@@ -1,6 +1,6 @@
 """Time each interface at a usual size and at ten times that.
 
-    python benchmarks/interfaces.py loading | predicting | coordinating | crowd | memory
+    python benchmarks/interfaces.py loading | predicting | searching | coordinating | crowd | memory
 
 `coordinating` and `crowd` use the tests' fake trainer. The images are synthetic, and are kept under --out.
 """
@@ -22,7 +22,7 @@ import psutil
 import gpnas
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
-from support import GPNAS, FakePool, fake_training, journal, shapes, write_folders
+from support import GPNAS, FakePool, drifting, fake_training, journal, shapes, write_folders
 
 MODEL = "learner(image, conv_block(residual(conv_block(residual(conv_block(data, 32)), 64)), 128))"
 LOAD = """
@@ -33,6 +33,17 @@ options = CLASSIFICATION, settings.DataSettings(), 0
 with tempfile.TemporaryDirectory() as folder:
     dataset.prepare(dataset.read(sys.argv[1], *options), *options, pathlib.Path(folder))
 """
+
+
+IN_PYTHON = """
+import sys, numpy, gpnas
+x, y = numpy.load(sys.argv[1]).values()
+options = dict(trials=4, backbones=[], evaluation=dict(work=5), out=sys.argv[2])
+"""
+CALLS = {
+    "gpnas.search": "gpnas.search((x, y), **options).load().predict(x)",
+    "ImageClassifier": "gpnas.ImageClassifier(**options).fit(x, y).predict(x)",
+}
 
 
 def private_bytes(process: psutil.Process) -> int:
@@ -97,6 +108,24 @@ def predicting(out: Path) -> None:
         print(f"| 10,000 arrays, {name} | {monotonic() - began:.2f} s | |", flush=True)
 
 
+def searching(out: Path) -> None:
+    """The same work on both sizes of data, so that what grows is overhead."""
+    out.mkdir(parents=True, exist_ok=True)
+    flags = ["--trials", 4, "--set", "backbones=[]", "--set", "evaluation.work=5", "--out", run := out / "search"]
+    for count in (5_000, 50_000):
+        images, labels = shapes(count, 32)
+        np.savez(stills := out / "stills.npz", x=images, y=labels)
+        np.save(clips := out / "clips.npy", drifting(count // 20, 20, 32))
+        runs = {name: ["--data", stills, "--method", name] for name in ("gp", "random", "sane", "eosa", "morphism")}
+        for task, data in (("generation", stills), ("frame-prediction", clips)):
+            runs[task] = ["--data", data, "--method", "sane", "--set", f"task={task}"]
+        commands = {name: [*GPNAS, "run", *own, *flags] for name, own in runs.items()}
+        commands |= {name: [sys.executable, "-c", IN_PYTHON + call, stills, run] for name, call in CALLS.items()}
+        for name, command in commands.items():
+            fresh(run)
+            timed(f"{name}, {count:,} images", *command)
+
+
 def coordinating(out: Path) -> None:
     pool, data = type("Pool", (FakePool,), {"jobs": []}), shapes(3000, 32)
     options = {"backbones": [], "progress": False, "data": data}
@@ -147,7 +176,7 @@ def memory(out: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (loading, predicting, coordinating, crowd, memory)}
+    parts = {part.__name__: part for part in (loading, predicting, searching, coordinating, crowd, memory)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--out", type=Path, default=Path("runs/interfaces"))

@@ -36,6 +36,7 @@ CONTENDERS = (*OURS, "autokeras", *SIMPLE)
 SEEDED = ("gpnas", "random")  # the others get the first seed only
 CORE = ("gpnas", "gpnas-scratch", "random", "seeds", "autokeras", "hand-made", "frozen-mobilenet")
 RECORD = re.compile(r"(?P<name>.+)_(?P<seconds>\d+)s_\d+\.json")
+Runs = dict[tuple[str, int, str], list[dict]]  # by data, budget and contender
 
 
 def write_splits(source: str, path: Path) -> None:
@@ -61,7 +62,7 @@ def contend(name: str, splits: Path, seconds: int, seed: int) -> None:
                 sys.exit(f"{name} failed; see {log.name}")
 
 
-def collect(out: Path) -> dict[tuple[str, int, str], list[dict]]:
+def collect(out: Path) -> Runs:
     runs = defaultdict(list)
     for path in sorted(out.glob("*/*.json")):
         if match := RECORD.fullmatch(path.name):
@@ -89,29 +90,56 @@ def screened_volume(run: dict, share: float) -> float:
     return hypervolume(errors)
 
 
-def table(runs: dict[tuple[str, int, str], list[dict]]) -> str:
-    lines = [
-        "| Data | Budget | Contender | Test accuracy | By seed | Parameters | Seconds | Front's hypervolume"
-        " | Search's, half-way and at its end | Smallest within a point of the best simple rival |",
-        "|---|--:|---|--:|---|--:|--:|--:|--:|--:|",
+def markdown(header: list[str], rows: list[list[str]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
+
+
+def accuracies(runs: Runs) -> str:
+    """With the range over seeds, and the time of any that overran."""
+
+    def cell(own: list[dict], seconds: int) -> str:
+        each, wall = [accuracy([run]) for run in own], max(run["wall"] for run in own)
+        spread = f" ({min(each):.1f} to {max(each):.1f})" * (len(own) > 1)
+        return f"{accuracy(own):.1f}{spread}" + f", in {wall:.0f} s" * (wall > seconds + 1)
+
+    sets = list(dict.fromkeys(key[0] for key in runs))
+    entries = sorted({key[1:] for key in runs}, key=lambda entry: (entry[0], CONTENDERS.index(entry[1])))
+    rows = [
+        [
+            f"{seconds} s",
+            name,
+            *(cell(own, seconds) if (own := runs.get((data, seconds, name))) else "" for data in sets),
+        ]
+        for seconds, name in entries
     ]
-    for (data, seconds, name), own in runs.items():
-        bar = max((accuracy(runs[key]) for rival in SIMPLE if (key := (data, seconds, rival)) in runs), default=101) - 1
-        fronts = [[(1 - one["test"]["accuracy"], one["parameters"]) for one in run["front"]] for run in own]
-        near = [min((size for error, size in front if 100 * (1 - error) >= bar), default=np.inf) for front in fronts]
-        searched = [f"{mean(screened_volume(run, share) for run in own):.3f}" for share in (0.5, 1) if name in OURS]
-        cells = [
-            data, f"{seconds} s", name, f"{accuracy(own):.1f}%",
-            ", ".join(f"{accuracy([run]):.1f}" for run in own if len(own) > 1),
-            f"{median(run['best']['parameters'] for run in own):,.0f}", f"{mean(run['wall'] for run in own):.0f}",
-            f"{mean(map(hypervolume, fronts)):.3f}", ", ".join(searched),
-            f"{median(near):,.0f}" if name in OURS and np.isfinite(median(near)) else "",
+    return markdown(["Budget", "Test accuracy, in %", *sets], rows)
+
+
+def fronts(runs: Runs) -> str:
+    def row(data: str, seconds: int, name: str) -> list[str]:
+        own = runs[data, seconds, name]
+        rival = max(
+            (runs[key] for other in SIMPLE if (key := (data, seconds, other)) in runs), key=accuracy, default=[]
+        )
+        bar = 1.01 - accuracy(rival) / 100 if rival else 0
+        points = [[(1 - one["test"]["accuracy"], one["parameters"]) for one in run["front"]] for run in own]
+        near = median(min((size for error, size in front if error <= bar), default=np.inf) for front in points)
+        return [
+            data, f"{seconds} s", name, f"{mean(run['trials'] for run in own):.0f}",
+            f"{median(run['best']['parameters'] for run in own):,.0f}", f"{mean(map(hypervolume, points)):.3f}",
+            ", ".join(f"{mean(screened_volume(run, share) for run in own):.3f}" for share in (0.5, 1)),
+            f"{near / rival[0]['best']['parameters']:.2f}" if np.isfinite(near) else "none",
         ]  # fmt: skip
-        lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines) + "\n"
+
+    header = ["Data", "Budget", "Contender", "Trials", "Winner's parameters", "Front's hypervolume"]
+    header += [
+        "Search's, half-way and at its end",
+        "Smallest within a point of the best simple rival, as a share of it",
+    ]
+    return markdown(header, [row(*key) for key in runs if key[2] in OURS])
 
 
-def plot(runs: dict[tuple[str, int, str], list[dict]], path: Path) -> None:
+def plot(runs: Runs, path: Path) -> None:
     sets, handles = list(dict.fromkeys(key[0] for key in runs)), {}
     figure = Figure(figsize=(max(7, 3 * len(sets)), 3.8), layout="constrained")
     for axes, data in zip(figure.subplots(1, len(sets), squeeze=False)[0], sets, strict=True):
@@ -145,7 +173,7 @@ def main() -> None:
         if name in SEEDED or seed == options.seeds[0]:
             contend(name, splits, seconds, seed)
     runs = collect(options.out)
-    (options.out / "table.md").write_text(text := table(runs))
+    (options.out / "table.md").write_text(text := f"{accuracies(runs)}\n{fronts(runs)}")
     plot(runs, options.out / "accuracy.png")
     print(text)
 
