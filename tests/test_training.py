@@ -148,10 +148,8 @@ def test_a_strided_pointwise_convolution_trains_as_it_ships(tmp_path):
 @pytest.mark.skipif(backend.NAME != "tensorflow", reason="the others keep their stock kernels")
 @pytest.mark.parametrize("sides", [(2, 3), (7, 8)])
 @pytest.mark.parametrize("stride", [1, 2])
-@pytest.mark.parametrize(
-    "kind, kernel, padding",
-    [("depthwise", 5, "same"), ("depthwise", 3, "same"), ("depthwise", 4, "valid"), ("full", 1, "same"), ("full", 5, "same")],
-)  # fmt: skip
+@pytest.mark.parametrize("kernel, padding", [(1, "same"), (3, "same"), (4, "valid"), (5, "same")])
+@pytest.mark.parametrize("kind", ["full", "depthwise"])
 def test_a_rerouted_convolution_has_the_stock_output_and_gradients(kind, kernel, padding, stride, sides):
     import tensorflow as tf
 
@@ -232,6 +230,22 @@ def test_augmentation_shows_the_orientations_it_names(monkeypatch, kind, count):
     assert {image.tobytes() for image in batch} == {
         features._oriented(images[1:], view).tobytes() for view in range(count)
     }
+
+
+def test_cached_orientations_take_turns_and_each_is_shown_once(bench):
+    plan = replace(bench.plan("learner(image, data, augmentation='flips')"), frozen=(99,))
+    own, upright = features.Features(bench.workshop.store, plan), bench.data.images("train", 0, 128)
+    per_view = len(own.chunks("train", bench.data.sizes["train"]))
+
+    def view(chunk):
+        (images,), start = own.read("train", chunk), chunk % per_view * 64
+        return next(
+            at for at in range(4) if np.array_equal(images, features._oriented(upright[start : start + 64], at))
+        )
+
+    assert [view(0), view(1)] == [0, 1]
+    assert sorted(view(1 + turn * per_view) for turn in range(4)) == [0, 1, 2, 3]
+    assert np.array_equal(own.read("validation", 0)[0], bench.data.images("validation", 0, 64))
 
 
 def test_stain_augmentation_moves_along_the_stains_and_spares_blank_tiles():

@@ -18,6 +18,7 @@ SMALL_FINALISTS = 2
 MIN_TRIALS = 32  # in five minutes or more; the champion gives up to half of its time to reach it
 CLOSE_CALL = 1.25  # times the leader's projected error
 SAVE_SECONDS = 0.5
+MARGIN = 0.01  # of the budget, against a machine that slows down at the end
 HURRY = 0.8  # of the champion's due; with less than this in sight, the last comparisons are cut short
 
 
@@ -64,10 +65,8 @@ class Finals:
         """The leaders, then smaller models down the front; each as its latest trial in the search."""
         leaders = self._leaders()
         latest = list({trial.id: trial for trial in [*self._scored(SCREEN), *self._scored(PROMOTED)]}.values())
-        smaller: list[Trial] = []
-        for pool in (self.objectives.useful(latest), latest):
-            ranked = self.evaluator.by_promise(pool, RUNGS[PLAYOFF].share)  # which is all that they will get
-            smaller += thin_out([*(smaller or leaders[:1])[-1:], *ranked], self.objectives)[1:]
+        ranked = self.evaluator.by_promise(latest, RUNGS[PLAYOFF].share)  # which is all that they will get
+        smaller = thin_out([*leaders[:1], *ranked], self.objectives)[1:]
         count = SMALL_FINALISTS + self.champions - 1
         return list({trial.id: trial for trial in [*leaders, *smaller[:count]]}.values())
 
@@ -201,7 +200,8 @@ class Finals:
             building += SAVE_SECONDS + self.evaluator.setup_seconds(plan)
             scoring += images * (max(cost.prepare / self.speed, measured) + (cost.forward + cost.judging) / self.speed)
         parallel = min(self.workers, ceil(len(unique) / 1.5))
-        return 1 + building / parallel + scoring / (LANE_EFFICIENCY * max(self.lanes, parallel))
+        margin = 1 + MARGIN * (self.budget.seconds or 0)
+        return margin + building / parallel + scoring / (LANE_EFFICIENCY * max(self.lanes, parallel))
 
     def _latest_start(self, share: float) -> float:
         return share * self.budget.seconds if self.budget.seconds else inf

@@ -65,6 +65,9 @@ class Features:
         """One array for each of `plan.feeds`."""
         self.checkpoint()
         known: dict[int, np.ndarray] = {}
+        if split == "train":  # orientations take turns, so that even a short training shows what they do to the score
+            turn, start = divmod(chunk, self._per_view(split))
+            chunk = (turn + start) % self.plan.views * self._per_view(split) + start
         return [self._value(number, split, chunk, known) for number in self.plan.feeds]
 
     def state(self, step: Step) -> State | None:

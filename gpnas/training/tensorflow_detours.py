@@ -15,8 +15,9 @@ def reroute(layer: keras.Layer, gpu: bool) -> None:
         plain = layer.axis == -1 and layer.center and layer.scale and layer.trainable and layer.momentum == 0
         if plain and len(layer.input.shape) == 4:
             layer.call = partial(_fused_batch_norm, layer, layer.call)  # halves the time to trace
-    elif not gpu and type(layer) in (layers.Conv2D, layers.DepthwiseConv2D) and layer.dilation_rate == (1, 1):
-        if layer.data_format == "channels_last" and getattr(layer, "groups", 1) == 1:
+    elif not gpu and type(layer) in (layers.Conv2D, layers.DepthwiseConv2D):
+        plain = layer.dilation_rate == (1, 1) and layer.data_format == "channels_last"
+        if plain and getattr(layer, "groups", 1) == 1:
             _reroute_convolution(layer)
 
 

@@ -22,6 +22,7 @@ CPU_WINDOW_BYTES, GPU_WINDOW_BYTES = 256 << 20, 2 << 30
 LEAST_PREPARING = 0.45  # of the time, before the clock may cut the images short
 WARM_UP = 0.15  # share of the schedule
 MIN_STEPS, MIN_CALLS = 4, 16
+TUNING_STEPS = 1000  # past these, pretrained weights take smaller steps, or they would forget what they knew
 ERRATIC_SAMPLES, ERRATIC_CHECKS = 32_768, 20
 ERRATIC_NOISE = 1.15  # scores this close are a tie, which the longer training wins
 
@@ -40,6 +41,7 @@ class Trainer:
         self.settings, self.min_lane = practice.place.training, practice.min_lane
         # Trained for long, a GAN does not get steadily better: it goes slower, and its last good moment is kept.
         self.erratic = practice.erratic and effort.samples > ERRATIC_SAMPLES
+        self.tuning = bool(network.pretrained) and self.settings.layerwise
         self.plan, self.recipe = features.plan, features.plan.candidate.recipe
         self.lesson = practice.lesson(network, rng)
         self._judge = practice.judge(network, features, effort.validation, threads.map)
@@ -81,6 +83,8 @@ class Trainer:
         watch, peak = Watch(self.settings, self.plan.classes), self.recipe.learning_rate
         if self.erratic and self.settings.schedule != "constant":
             peak *= sqrt(ERRATIC_SAMPLES / self.effort.samples)
+        if self.tuning:
+            peak *= min(1.0, sqrt(TUNING_STEPS / (steps * fused)))
         began, progress, checks, recent = monotonic(), 0.0, 0, []
         for step, (data, labels, rows) in enumerate(islice(self._batches(batch), steps), 1):
             self.features.checkpoint()
