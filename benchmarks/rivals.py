@@ -80,14 +80,15 @@ def hypervolume(points: list[tuple[float, int]]) -> float:
     return moocore.hypervolume([(error, np.log10(size) / 7) for error, size in points], ref=[1, 1]) if points else 0.0
 
 
-def screened_volume(run: dict, share: float) -> float:
-    """Of the candidates screened in this share of the search's time, with their head start taken out."""
+def screened_volumes(run: dict) -> list[float]:
+    """Of the seeds, of half the search's time and of all of it; by screening scores, with head starts taken out."""
     trials = [one for one in read_trials(run["folder"] / "trials.jsonl") if not one.rung and not one.error]
-    until = share * max(one.ended for one in trials)
-    errors = [
-        (one.head_start * (1 - one.validation["accuracy"]), one.parameters) for one in trials if one.ended <= until
+    half = max(one.ended for one in trials) / 2
+    parts = [one for one in trials if one.origin == "seed"], [one for one in trials if one.ended <= half], trials
+    return [
+        hypervolume([(one.head_start * (1 - one.validation["accuracy"]), one.parameters) for one in part])
+        for part in parts
     ]
-    return hypervolume(errors)
 
 
 def markdown(header: list[str], rows: list[list[str]]) -> str:
@@ -127,13 +128,13 @@ def fronts(runs: Runs) -> str:
         return [
             data, f"{seconds} s", name, f"{mean(run['trials'] for run in own):.0f}",
             f"{median(run['best']['parameters'] for run in own):,.0f}", f"{mean(map(hypervolume, points)):.3f}",
-            ", ".join(f"{mean(screened_volume(run, share) for run in own):.3f}" for share in (0.5, 1)),
+            ", ".join(f"{volume:.3f}" for volume in np.mean(list(map(screened_volumes, own)), axis=0)),
             f"{near / rival[0]['best']['parameters']:.2f}" if np.isfinite(near) else "none",
         ]  # fmt: skip
 
     header = ["Data", "Budget", "Contender", "Trials", "Winner's parameters", "Front's hypervolume"]
     header += [
-        "Search's, half-way and at its end",
+        "Screening's: seeds, half-way, end",
         "Smallest within a point of the best simple rival, as a share of it",
     ]
     return markdown(header, [row(*key) for key in runs if key[2] in OURS])

@@ -85,8 +85,9 @@ class Finals:
         finalists = self.finalists()
         byes = finalists[:1] if len(self._leaders()) == 1 and self._hurried() else []
         self._play_off(finalists[len(byes) :])
-        for _ in range(2):  # a smaller finalist may have beaten a larger one off the front
-            self._play_off(self._reserves(self._field(byes)))
+        screened = self._scored(SCREEN)  # a smaller finalist may have beaten a larger one off the front
+        for bench in (self.objectives.useful(screened), screened):
+            self._play_off(self._reserves(self._field(byes), bench))
         field = self._field(byes) or finalists
         champions = self.evaluator.by_promise(field)[: self.champions]
         self.evaluator.run([order for trial in champions if (order := self._final_order(trial, field))])
@@ -132,7 +133,7 @@ class Finals:
     def _field(self, byes: list[Trial]) -> list[Trial]:
         return list({trial.id: trial for trial in [*byes, *self._scored(self.playoff)]}.values())
 
-    def _reserves(self, field: list[Trial]) -> list[Trial]:
+    def _reserves(self, field: list[Trial], bench: list[Trial]) -> list[Trial]:
         """Cheaper stand-ins, if fewer than two on the play-off's front are cheaper than its leader."""
         if not field:
             return []
@@ -142,7 +143,7 @@ class Finals:
         missing = SMALL_FINALISTS - min(sum(self._cheaper(trial, leader) for trial in front) for leader in leaders)
         last = self.objectives.values(front[-1])
         played = {*self.evaluator.rungs.get(self.playoff, ()), *(trial.id for trial in field)}
-        waiting = [trial for trial in self._scored(SCREEN) if trial.id not in played]
+        waiting = [trial for trial in bench if trial.id not in played]
         # One that is cheaper than all of them is sure of a place on the front.
         pools = ([trial for trial in waiting if self._cheaper(trial, bar)] for bar in (last, leaders[0]))
         return self.objectives.front(next(filter(None, pools), []))[: max(0, missing)]
