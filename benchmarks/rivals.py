@@ -75,9 +75,12 @@ def accuracy(runs: list[dict]) -> float:
     return 100 * mean(run["best"]["test"]["accuracy"] for run in runs)
 
 
-def hypervolume(points: list[tuple[float, int]]) -> float:
-    """Of error and log parameters, as a share of the box up to an error of 1 and ten million parameters."""
-    return moocore.hypervolume([(error, np.log10(size) / 7) for error, size in points], ref=[1, 1]) if points else 0.0
+def hypervolume(points: list[tuple[float, int]], run: dict) -> float:
+    """Of error and log parameters, as a share of the box up to the error of guessing and ten million parameters."""
+    guessing = 1 - 1 / len(run["best"]["test"]["classes"])
+    return moocore.hypervolume(
+        [(1, 1), *((error / guessing, np.log10(size) / 7) for error, size in points)], ref=[1, 1]
+    )
 
 
 def screened_volumes(run: dict) -> list[float]:
@@ -86,7 +89,7 @@ def screened_volumes(run: dict) -> list[float]:
     half = max(one.ended for one in trials) / 2
     parts = [one for one in trials if one.origin == "seed"], [one for one in trials if one.ended <= half], trials
     return [
-        hypervolume([(one.head_start * (1 - one.validation["accuracy"]), one.parameters) for one in part])
+        hypervolume([(one.head_start * (1 - one.validation["accuracy"]), one.parameters) for one in part], run)
         for part in parts
     ]
 
@@ -127,7 +130,7 @@ def fronts(runs: Runs) -> str:
         near = median(min((size for error, size in front if error <= bar), default=np.inf) for front in points)
         return [
             data, f"{seconds} s", name, f"{mean(run['trials'] for run in own):.0f}",
-            f"{median(run['best']['parameters'] for run in own):,.0f}", f"{mean(map(hypervolume, points)):.3f}",
+            f"{median(run['best']['parameters'] for run in own):,.0f}", f"{mean(map(hypervolume, points, own)):.3f}",
             ", ".join(f"{volume:.3f}" for volume in np.mean(list(map(screened_volumes, own)), axis=0)),
             f"{near / rival[0]['best']['parameters']:.2f}" if np.isfinite(near) else "none",
         ]  # fmt: skip

@@ -118,7 +118,7 @@ class Schedule:
         effort, batch = self.effort(plan, SCREEN), min(plan.candidate.recipe.batch_size, self.sizes["train"])
         least = Effort(effort.images, MIN_STEPS * batch, effort.validation)
         screening = self.modelled(plan, least) / (2.5 * RUNGS[SCREEN].share * self.work / self._growth + 2)
-        scoring = (self.scored("validation") + self.scored("test")) * plan.cost.per_prediction / (0.2 * self.work + 2)
+        scoring = self._scoring(plan) / (0.2 * self.work + 2)
         return max(screening, min(scoring, plan.cost.per_prediction / 1e-4))
 
     def strain(self, plan: Plan) -> float:
@@ -127,7 +127,8 @@ class Schedule:
 
     def headroom(self, plan: Plan, images: int, samples: int, share: float = 1.0) -> float:
         """How much of its error a candidate trained this far may be expected to keep after `share` of the final."""
-        final = self.final_effort(plan, share * self.work, images)
+        work = max(self.work - self._scoring(plan), self.work / 2)  # scoring comes out of the same time
+        final = self.final_effort(plan, share * work, images)
         new_images = min(final.images, 1.5 * self.sizes["train"]) / max(1, images) if plan.frozen else 1.0
         total = min(final.samples, self.usual_samples)
         samples *= max(1, SMALL_BATCH // plan.candidate.recipe.batch_size)
@@ -140,7 +141,8 @@ class Schedule:
 
     def gain(self, plan: Plan, samples: float, more_samples: float) -> float:
         """The factor by which the longer training may be expected to lower the error."""
-        augmented = plan.candidate.recipe.augmentation != "none" and plan.depth > 1
+        repeats = more_samples > self.sizes["train"]  # until then augmentation adds nothing new
+        augmented = plan.candidate.recipe.augmentation != "none" and plan.depth > 1 and repeats
         slope = SLOPE * (not plan.frozen) + SLOPE_PER_LAYER * min(plan.depth, SLOPE_DEPTH) + SLOPE_AUGMENTED * augmented
         return max(1.0, min(more_samples, self._useful_epochs(plan) * self.sizes["train"]) / max(1, samples)) ** (
             self.task.learning * slope
@@ -153,6 +155,9 @@ class Schedule:
     @property
     def _growth(self) -> float:
         return max(1.0, sqrt(self.work / self.pace / USUAL_WORK))
+
+    def _scoring(self, plan: Plan) -> float:
+        return (self.scored("validation") + self.scored("test")) * plan.cost.per_prediction
 
     def _useful_epochs(self, plan: Plan) -> float:
         growth = max(self._growth, min(GPU_GROWTH, sqrt(self.pace)))
