@@ -130,7 +130,8 @@ def fronts(runs: Runs) -> str:
         near = median(min((size for error, size in front if error <= bar), default=np.inf) for front in points)
         return [
             data, f"{seconds} s", name, f"{mean(run['trials'] for run in own):.0f}",
-            f"{median(run['best']['parameters'] for run in own):,.0f}", f"{mean(map(hypervolume, points, own)):.3f}",
+            f"{median(run['best']['parameters'] for run in own):,.0f}",
+            f"{mean(map(hypervolume, points, own, strict=True)):.3f}",
             ", ".join(f"{volume:.3f}" for volume in np.mean(list(map(screened_volumes, own)), axis=0)),
             f"{near / rival[0]['best']['parameters']:.2f}" if np.isfinite(near) else "none",
         ]  # fmt: skip

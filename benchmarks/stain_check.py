@@ -71,7 +71,7 @@ def report(name: str, mine: Filter, theirs: Filter, images: list[np.ndarray]) ->
             continue
         try:
             gaps[index] = np.abs(result - theirs(image)).mean()
-        except (np.linalg.LinAlgError, IndexError):
+        except np.linalg.LinAlgError, IndexError:
             failed += 1
     median, high, worst = np.percentile(list(gaps.values()), [50, 95, 100])
     print(f"  {name:21} median {median:.2f}, 95% {high:.2f}, worst {worst:.2f}; {blank} blank, {failed} failed there")
@@ -82,7 +82,7 @@ def sheet(images: list[np.ndarray], filters: list[Filter]) -> np.ndarray:
     def tile(image: np.ndarray, function: Filter) -> np.ndarray:
         try:
             result = np.clip(function(image), 0, 255).astype(np.uint8)
-        except (np.linalg.LinAlgError, IndexError):
+        except np.linalg.LinAlgError, IndexError:
             result = np.zeros_like(image)
         return cv2.resize(result, (128, 128), interpolation=cv2.INTER_AREA)
 

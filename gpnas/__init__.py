@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from gpnas.registry import mutation, objective, primitive
     from gpnas.types import Footprint, Image, Outcome, Pretrained, Range, Shape, State, Tensor, Vector, Weights
 
+__version__ = "0.2.0"
 __all__ = [
     "EosaStrategy", "Footprint", "Image", "ImageClassifier", "Outcome", "Pretrained", "Range", "Shape", "State",
     "Tensor", "UserError", "Vector", "Weights", "export", "load", "mutation", "objective", "primitive", "report",

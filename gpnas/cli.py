@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from time import monotonic
 
+from gpnas import __version__
 from gpnas.errors import UserError
 
 DATA_HELP = "class folders, a manifest, IDX files, an .npz file, or a data set's name; repeat it to join several"
@@ -14,6 +15,7 @@ DATA_HELP = "class folders, a manifest, IDX files, an .npz file, or a data set's
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("gpnas", description="Labelled images in, a Pareto front of trained models out.")
+    parser.add_argument("--version", action="version", version=f"gpnas {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:

@@ -9,12 +9,11 @@ from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
 from types import ModuleType
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints, overload
+from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints, overload
 
 from gpnas.errors import UserError
 from gpnas.types import Footprint, Pretrained, Range
 
-F = TypeVar("F", bound=Callable[..., Any])
 Value = int | float | str | bool
 RESERVED_NAMES = ("learner", "image", "noise", "data", "features", "halve", "double")
 BACKBONE_RESOLUTIONS = (32, 48, 64, 96, 128, 160, 224)
@@ -88,9 +87,9 @@ declared: dict[tuple[str, str], Primitive] = {}
 
 
 @overload
-def primitive(function: F, /) -> F: ...
+def primitive[F: Callable[..., Any]](function: F, /) -> F: ...
 @overload
-def primitive(
+def primitive[F: Callable[..., Any]](
     *,
     family: str = ...,
     fit: Callable[..., Any] | None = ...,
@@ -116,7 +115,7 @@ def primitive(function: Any = None, /, *, cost: float = 200.0, **options: Any) -
     weight: how often it is drawn, relative to its peers.
     """
 
-    def declare(function: F) -> F:
+    def declare[F: Callable[..., Any]](function: F) -> F:
         try:
             return _record(function, _describe(function, cost=cost, **options))
         except (TypeError, NameError) as error:
@@ -125,25 +124,25 @@ def primitive(function: Any = None, /, *, cost: float = 200.0, **options: Any) -
     return declare(function) if function else declare
 
 
-def objective(function: F) -> F:
+def objective[F: Callable[..., Any]](function: F) -> F:
     """Declare `function(outcome: Outcome) -> float`, to be minimised when `objectives` names it."""
     return _record(function, Primitive(function.__name__, function, "objective"))
 
 
 @overload
-def mutation(function: F, /) -> F: ...
+def mutation[F: Callable[..., Any]](function: F, /) -> F: ...
 @overload
-def mutation(*, rate: float) -> Callable[[F], F]: ...
+def mutation[F: Callable[..., Any]](*, rate: float) -> Callable[[F], F]: ...
 def mutation(function: Any = None, /, *, rate: float = 0.1) -> Any:
     """Declare `function(tree, pset) -> (tree,)`, applied to that share of mutated trees."""
 
-    def declare(function: F) -> F:
+    def declare[F: Callable[..., Any]](function: F) -> F:
         return _record(function, Primitive(function.__name__, function, "mutation", weight=rate))
 
     return declare(function) if function else declare
 
 
-def _record(function: F, entry: Primitive) -> F:
+def _record[F: Callable[..., Any]](function: F, entry: Primitive) -> F:
     if entry.name in RESERVED_NAMES or not entry.name.isidentifier():
         raise UserError(f"a primitive cannot be called {entry.name!r}: give the function another name")
     declared[function.__module__, entry.name] = entry

@@ -73,7 +73,7 @@ def _table(columns: dict[str, Any]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in cells]
     yield ""
     for first, *others in zip(*cells, strict=True):
-        yield "  ".join([first.ljust(widths[0]), *map(str.rjust, others, widths[1:])])
+        yield "  ".join([first.ljust(widths[0]), *map(str.rjust, others, widths[1:], strict=True)])
 
 
 def _cell(value: Any) -> str:

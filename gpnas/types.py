@@ -2,26 +2,26 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple, TypeAlias
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-Image: TypeAlias = Annotated[np.ndarray, "image"]
+Image = Annotated[np.ndarray, "image"]
 """float32, height x width x channels. It enters the chain in 0..1, as RGB or one grey channel."""
 
-Vector: TypeAlias = Annotated[np.ndarray, "vector"]
+Vector = Annotated[np.ndarray, "vector"]
 """float32, one dimension: the features of one image."""
 
-Tensor: TypeAlias = Annotated[Any, "tensor"]
+Tensor = Annotated[Any, "tensor"]
 """A symbolic Keras tensor, channels last."""
 
-State: TypeAlias = Annotated[Mapping[str, np.ndarray], "state"]
+State = Annotated[Mapping[str, np.ndarray], "state"]
 """What a fitted step learnt from the training data."""
 
-Weights: TypeAlias = Mapping[str, np.ndarray]
+Weights = Mapping[str, np.ndarray]
 """The arrays of a safetensors file, by name."""
 
-Shape: TypeAlias = tuple[int, ...]
+Shape = tuple[int, ...]
 """The shape of one example, without the batch."""
 
 

@@ -6,13 +6,12 @@ A stage is a function `(ops, x) -> x`. `Counter` runs it on shapes, and `Builder
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
 import gpnas
 
-T = TypeVar("T")
 Pair = tuple[int, int]
 Activation = Literal["relu", "relu6", "silu", "hard_silu", "sigmoid", "hard_sigmoid"] | None
 
@@ -36,7 +35,7 @@ class Conv:
     epsilon: float = 1e-5
 
 
-class Ops(Protocol[T]):
+class Ops[T](Protocol):
     def channels(self, x: T) -> int: ...
     def conv(self, x: T, conv: Conv) -> T: ...
     def max_pool(self, x: T, size: int, padded: bool = False) -> T:
@@ -221,7 +220,7 @@ def shape_rule(stages: Sequence[Stage]) -> Callable[[gpnas.Shape, int, bool], gp
 
 
 def chain(*steps: Stage) -> Stage:
-    def run(ops: Ops[T], x: T) -> T:
+    def run[T](ops: Ops[T], x: T) -> T:
         for step in steps:
             x = step(ops, x)
         return x

@@ -52,7 +52,7 @@ def agree(printed, expected, tolerance=2e-4):
 def bare_python(export, site):
     """A command for a Python that can import what requirements.txt names, what that needs, and nothing else."""
     site.mkdir()
-    wanted = (export / "requirements.txt").read_text().split()
+    wanted = (export / "requirements.txt").read_text().splitlines()
     for line in wanted:
         package = distribution(re.match(r"[\w.-]+", line)[0])
         wanted += [need for need in package.requires or () if ";" not in need and need not in wanted]

@@ -69,7 +69,7 @@ def checked(step, inputs, arguments):
     assert output.size > 0
     assert np.isfinite(output).all()
     # OpenCV does not always honour the read-only flag.
-    assert all(map(np.array_equal, inputs, before))
+    assert all(map(np.array_equal, inputs, before, strict=True))
     return output
 
 

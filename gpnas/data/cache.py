@@ -31,7 +31,7 @@ class ArrayCache:
         try:
             os.utime(path)
             return np.load(path)
-        except (OSError, ValueError, EOFError):
+        except OSError, ValueError, EOFError:
             return None
 
     def put(self, key: str, array: np.ndarray) -> None:

@@ -34,7 +34,7 @@ class Dataset:
     warnings: list[str]
 
     @classmethod
-    def open(cls, folder: Path) -> "Dataset":
+    def open(cls, folder: Path) -> Dataset:
         saved = json.loads((folder / "dataset.json").read_text(encoding="utf-8"))
         return cls(folder, tuple(saved.pop("classes")), ImageFormat.from_json(saved.pop("format")), **saved)
 

@@ -110,7 +110,7 @@ class ImageFormat:
     deep_range: tuple[float, float] = (0, 65535)  # for 16-bit numbers
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "ImageFormat":
+    def from_json(cls, data: dict[str, Any]) -> ImageFormat:
         fields: dict[str, Any] = {key: tuple(own) if isinstance(own, list) else own for key, own in data.items()}
         return cls(**fields)
 

@@ -23,7 +23,7 @@ class Labelled:
     groups: np.ndarray | None = None  # a name for each image, or ""; those of one name stay on one side of a cut
     notes: tuple[str, ...] = ()  # what the reader found doubtful
 
-    def only(self, rows: list[int]) -> "Labelled":
+    def only(self, rows: list[int]) -> Labelled:
         groups = None if self.groups is None else self.groups[rows]
         return replace(self, images=[self.images[at] for at in rows], labels=self.labels[rows], groups=groups)
 

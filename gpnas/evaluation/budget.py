@@ -46,7 +46,7 @@ class Decisions:
     stages: dict[str, float] = field(default_factory=dict)  # seconds in which nothing trained, by cause
 
     @classmethod
-    def read(cls, path: Path) -> "Decisions":
+    def read(cls, path: Path) -> Decisions:
         saved = read_versioned(path)
         del saved["format"]
         return cls(**saved)

@@ -34,7 +34,7 @@ class ClusterSettings(Section):
 class Station:
     """One Dask worker, as the coordinator sees it."""
 
-    def __init__(self, cluster: "Cluster", address: str, slots: int) -> None:
+    def __init__(self, cluster: Cluster, address: str, slots: int) -> None:
         self.client, self.address, self.key, self.gone = cluster.client, address, uuid4().hex, False
         self.lease = self._submit(outpost.establish, self.key, cluster.backend, slots)
 
@@ -50,7 +50,7 @@ class Station:
                 return future.result(POLL_SECONDS)
             except TimeoutError:
                 continue
-            except (KilledWorker, CancelledError):
+            except KilledWorker, CancelledError:
                 self.gone = True
         raise Lost(f"the Dask worker {self.address} was lost")
 

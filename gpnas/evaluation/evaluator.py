@@ -94,7 +94,7 @@ class Evaluator:
         """Like the built-in, but `toolbox.evaluate` runs on all the workers at once."""
         if getattr(function, "func", function) == self.evaluate:
             return self.evaluate_all(list(iterables[0]))
-        return list(map(function, *iterables))
+        return list(map(function, *iterables, strict=False))
 
     def evaluate_all(self, individuals: Sequence[Genome]) -> list[tuple[float, ...]]:
         """Screen one generation. A fitness is always the first rung's, so any two can be compared."""

@@ -15,7 +15,7 @@ class Ancestor:
     id: str
     labels: Sequence[str] | None
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Ancestor":
+    def __deepcopy__(self, memo: dict[int, Any]) -> Ancestor:
         return self
 
 

@@ -24,7 +24,7 @@ class Hardware:
     gpus: tuple[Gpu, ...] = ()
 
     @classmethod
-    def find(cls) -> "Hardware":
+    def find(cls) -> Hardware:
         from joblib import cpu_count  # heeds affinity and a container's quota
 
         return cls(cpu_count(), find_gpus())

@@ -40,7 +40,7 @@ class Fitness(base.Fitness):
         self.weights = (-1.0,) * count
         super().__init__()
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Fitness":
+    def __deepcopy__(self, memo: dict[int, Any]) -> Fitness:
         twin = Fitness(len(self.weights))
         twin.wvalues = self.wvalues
         return twin
@@ -80,7 +80,7 @@ class Objectives:
         front: dict[tuple[float, ...], Trial] = {}
         for trial in self.rank(trials):
             own = self.values(trial)
-            if not any(all(map(le, other, own)) for other in reversed(front)):
+            if not any(all(map(le, other, own, strict=True)) for other in reversed(front)):
                 front[own] = trial
         return list(front.values())
 

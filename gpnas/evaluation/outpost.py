@@ -15,7 +15,7 @@ from gpnas.evaluation.process import Worker
 from gpnas.training.environment import choose_backend
 from gpnas.training.jobs import Workplace
 
-_outposts: dict[str, "Outpost"] = {}
+_outposts: dict[str, Outpost] = {}
 
 
 @dataclass(frozen=True)

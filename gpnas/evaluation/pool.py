@@ -39,7 +39,7 @@ class Job:
     arguments: tuple[Any, ...]
     timeout: float | None
     retry_within: float
-    future: "Future[Done]" = field(default_factory=Future)
+    future: Future[Done] = field(default_factory=Future)
     deaths: float = 0
 
 
@@ -72,13 +72,13 @@ class Dispatcher:
 
     def submit(
         self, name: str, *arguments: Any, timeout: float | None = None, retry_within: float = inf
-    ) -> "Future[Done]":
+    ) -> Future[Done]:
         """Call a method of `Workshop`. Jobs start in order. One whose worker dies that soon starts again."""
         job = Job(name, arguments, timeout, retry_within)
         self._jobs.put((next(self._numbers), job))
         return job.future
 
-    def abandon(self, jobs: Iterable["Future[Done]"]) -> None:
+    def abandon(self, jobs: Iterable[Future[Done]]) -> None:
         running = [job for job in jobs if not job.cancel()]
         self._abandoned.update(running)
         for _ in range(GRACE_SECONDS * bool(running)):

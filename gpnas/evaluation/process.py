@@ -4,6 +4,7 @@ It is a plain subprocess, not one of multiprocessing's, so a user's script needs
 """
 
 import pickle
+import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -14,7 +15,7 @@ from typing import Any
 import psutil
 
 from gpnas.evaluation.hardware import Gpu
-from gpnas.training.environment import worker_environment
+from gpnas.training.environment import not_started, worker_environment
 from gpnas.training.jobs import Died, Hung, TrialFailed, Workplace
 
 START = "import sys; sys.path = sys.argv[1:]; from gpnas.evaluation.worker import main; main()"
@@ -36,13 +37,18 @@ class Worker:
             began, alarm = None, Timer(timeout or 0, self.process.kill)
             try:
                 if not self._briefed:
-                    self._briefed = self._ask((self.place, self.precision))
+                    if (greeting := self._ask((self.place, self.precision))) is not True:
+                        self._replace()
+                        return greeting
+                    self._briefed = True
                 if timeout:
                     began = monotonic()
                     alarm.start()
                 answer = self._ask((name, arguments))
-            except (EOFError, pickle.UnpicklingError, ValueError):
-                code = self._replace()
+            except EOFError, pickle.UnpicklingError, ValueError:
+                starting, code = not self._briefed, self._replace()
+                if starting and not self._closed and (cause := self._why_no_start()):
+                    return not_started(self.environment["KERAS_BACKEND"], cause)
                 if timeout and began and monotonic() - began >= timeout:
                     return TrialFailed(f"timed out after {timeout:.0f} s")
                 return Died(f"its worker died (exit status {code})")
@@ -61,6 +67,13 @@ class Worker:
         self.process.kill()
         with self._calling:
             self._replace()
+
+    def _why_no_start(self) -> str | None:
+        """A crash in native code takes its last words with it, so have it happen again where they can be read."""
+        command = [sys.executable, "-c", "import keras; keras.ops.zeros(1)"]
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", env=self.environment)
+        ending = signal.strsignal(-done.returncode) if done.returncode < 0 else f"exit status {done.returncode}"
+        return f"{done.stderr.strip().rpartition('\n')[2]} ({ending})".strip() if done.returncode else None
 
     def _ask(self, message: Any) -> Any:
         self._send(message)

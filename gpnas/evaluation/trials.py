@@ -70,7 +70,7 @@ class Trials:
         """Delete a training's weights."""
         (self.checkpoints / f"{trial.name}.npz").unlink(missing_ok=True)
 
-    def _submit(self, order: Order) -> "Future[Done]":
+    def _submit(self, order: Order) -> Future[Done]:
         name = f"{order.entry.id}-{order.rung}"
         seed = int(digest([self.seed, name]), 16) % (1 << 31)
         earlier = order.start_from
@@ -79,7 +79,7 @@ class Trials:
         timeout = order.timeout and order.timeout + GRACE_SECONDS
         return self.pool.submit("train", job, timeout=timeout, retry_within=RETRY_SHARE * max(0, self.budget.remaining))
 
-    def _abandon(self, running: dict["Future[Done]", Order]) -> None:
+    def _abandon(self, running: dict[Future[Done], Order]) -> None:
         """Free the workers, keeping whatever they had finished."""
         self.pool.abandon(running)
         for future, order in running.items():

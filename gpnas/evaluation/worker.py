@@ -18,7 +18,7 @@ from gpnas.training.jobs import HUNG, Hung, Interrupted, TrialFailed
 HANG_SECONDS = 15
 
 
-def listen(requests: BinaryIO, jobs: "SimpleQueue[Any]", stop: Event) -> None:
+def listen(requests: BinaryIO, jobs: SimpleQueue[Any], stop: Event) -> None:
     """None asks for the running job to be dropped. The pipe closes when the coordinator ends, however it ends."""
     try:
         while True:
@@ -56,7 +56,11 @@ def main() -> None:
     Thread(target=listen, args=(os.fdopen(os.dup(0), "rb"), jobs, stop), daemon=True).start()
     Thread(target=watch, args=(answer,), daemon=True).start()
     gc.disable()
-    start_keras(own_process=True)
+    try:
+        start_keras(own_process=True)
+    except UserError as error:
+        answer(error)
+        os._exit(1)
     from gpnas.training.workshop import Workshop
 
     place, precision = jobs.get()

@@ -11,7 +11,7 @@ from gpnas.training.models import Model
 
 LOAD = 'model = keras.saving.load_model("model.keras")'
 USES = {
-    "classification": "```\npip install -r requirements.txt\npython predict.py IMAGE_OR_FOLDER...\n```\n\n"
+    "classification": "```\npython predict.py IMAGE_OR_FOLDER...\n```\n\n"
     "`predict.py` applies the preprocessing, which the network's file does not hold. Confidences are not calibrated.",
     "generation": f"```python\nimport keras\n\n{LOAD}\n"
     "images = model(keras.random.normal((16, 1, 1, 100)))  # in 0..1\n```",
@@ -32,7 +32,7 @@ def card(member: Member, model: Model, record: dict[str, Any]) -> Iterator[str]:
     yield f"    {' '.join(member.expression.split())}\n"
     if model.classes:
         yield f"Classes, in the order of its outputs:\n\n    {json.dumps(model.classes, ensure_ascii=False)}\n"
-    yield f"## Use\n\n{USES[model.task]}\n"
+    yield f"## Use\n\nWith Python 3.14, after `pip install -r requirements.txt`:\n\n{USES[model.task]}\n"
     yield "## Scores\n\n| Validation | Test |\n|--:|--:|"
     yield f"| {headline(member.validation)} | {headline(member.test)} |\n"
     yield "These are the original's. Validation chose the model, so it flatters. Other kinds of data may score less.\n"

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from gpnas.errors import UserError
 from gpnas.runtime.engines import FILES, input_name
 from gpnas.runtime.predictor import BATCH
 from gpnas.training.models import Classifier
@@ -86,4 +87,7 @@ def _traced(network: Any) -> tuple[Any, list[Any]]:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    try:
+        main(*sys.argv[1:])
+    except UserError as error:
+        sys.exit(str(error))

@@ -12,6 +12,7 @@ from gpnas.plugins import Source
 
 ALWAYS = ("gpnas.errors", "gpnas.registry", "gpnas.types")  # what `import gpnas` gives a primitive
 NETWORK_IMPORTS = {"keras", "onnxruntime", "ai_edge_litert"}  # the format decides which of these is needed
+NUMPY_FOR_TENSORFLOW = ",<2.6  # TensorFlow 2.22.1 fails to import beside numpy 2.6."  # as in setup.cfg
 
 
 def copy_library(modules: Iterable[str], plugins: Iterable[Source], folder: Path) -> set[str]:
@@ -35,10 +36,11 @@ def copy_library(modules: Iterable[str], plugins: Iterable[Source], folder: Path
 
 
 def requirements(imports: Iterable[str], packages: Iterable[str]) -> list[str]:
-    """Of the major versions that the export was checked with, or later."""
+    """The versions that the export was checked with, or later ones."""
     owners = packages_distributions()
     names = {owners[name][0] for name in imports if name in owners} | set(packages)
-    return [f"{name}>={version(name).partition('.')[0]}" for name in sorted(names, key=str.lower)]
+    bounds = {"numpy": NUMPY_FOR_TENSORFLOW} if "tensorflow" in names else {}
+    return [f"{name}>={version(name).partition('+')[0]}{bounds.get(name, '')}" for name in sorted(names, key=str.lower)]
 
 
 def _source(name: str) -> Path | None:

@@ -12,8 +12,8 @@ from contextlib import suppress
 from enum import Enum
 from functools import cached_property, partial
 from pathlib import PurePath
-from types import CodeType, ModuleType, UnionType
-from typing import Any, Union, get_args, get_origin
+from types import CodeType, ModuleType
+from typing import Any, get_args, get_origin
 
 import numpy as np
 
@@ -149,7 +149,7 @@ class _Module:
         if isinstance(value, Enum):
             return f"{show(kind)}({show(value.value)})"
         if (origin := get_origin(value)) and get_args(value):
-            return f"{show(Union if origin is UnionType else origin)}[{', '.join(map(show, get_args(value)))}]"
+            return f"{show(origin)}[{', '.join(map(show, get_args(value)))}]"
         if kind is partial:
             return f"{show(partial)}({show(value.func)}, *{show(value.args)}, **{show(value.keywords)})"
         if isinstance(value, tuple) and hasattr(value, "_fields"):

@@ -25,7 +25,7 @@ class RunDirectory:
         self.splits, self.report = root / "splits.csv", root / "report.html"
 
     @classmethod
-    def create(cls, path: str | None) -> "RunDirectory":
+    def create(cls, path: str | None) -> RunDirectory:
         """Claim a new or empty folder."""
         stamp = datetime.now().strftime("%Y%m%d-%H%M%S")
         for attempt in count(1):
@@ -44,7 +44,7 @@ class RunDirectory:
         raise UserError(f"{path} already exists and is never overwritten: choose another `out`, or `gpnas resume` it")
 
     @classmethod
-    def existing(cls, path: str | Path) -> "RunDirectory":
+    def existing(cls, path: str | Path) -> RunDirectory:
         run = cls(path)
         if not run.config.is_file():
             raise UserError(f"{path} is not a run directory: it has no config.yaml")
@@ -88,7 +88,7 @@ class Result:
         return self.front[0]
 
     @classmethod
-    def read(cls, path: str | Path) -> "Result":
+    def read(cls, path: str | Path) -> Result:
         run = RunDirectory.existing(path)
         if not run.result.exists():
             raise UserError(f"{path} has no models yet: finish it with `gpnas resume {path}`")

@@ -60,7 +60,7 @@ class Session(ExitStack):
         self.started, self.arrays, self.method = started, arrays, METHODS[settings.method]
         self.method_settings, self.task = getattr(settings, self.method.section), TASKS[settings.task]
 
-    def __enter__(self) -> "Session":
+    def __enter__(self) -> Session:
         try:
             self._set_up()
         except BaseException:
@@ -244,7 +244,7 @@ class Session(ExitStack):
                 future.result().unwrap() for future in [self.pool.submit("measure") for _ in list(self.pool.slots)]
             ]
         except TrialFailed as error:
-            raise UserError(f"the back end did not start: {error}; try `python -c 'import keras'`") from error
+            raise UserError(f"the back end could not run a small network: {error}") from error
         device = sorted(devices, key=lambda device: device.speed)[len(devices) // 2]
         if self.pool.hardware.gpus and not device.gpu:
             remedy = f"pip install {GPU_INSTALL[device.backend]}"

@@ -91,7 +91,7 @@ class Settings(Section):
         return name
 
     @model_validator(mode="after")
-    def _supported_task(self) -> "Settings":
+    def _supported_task(self) -> Settings:
         if self.task not in METHODS[self.method].tasks:
             able = " or ".join(name for name, method in METHODS.items() if self.task in method.tasks)
             raise ValueError(f"the method {self.method} does not support the task {self.task}: use {able}")

@@ -27,14 +27,14 @@ class Step:
     """A preprocessing or feature primitive, applied to the results of other steps."""
 
     op: str
-    inputs: tuple["Step", ...] = ()
+    inputs: tuple[Step, ...] = ()
     params: Params = ()
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Step":
+    def from_json(cls, data: dict[str, Any]) -> Step:
         return cls(data["op"], tuple(map(cls.from_json, data["inputs"])), _params(data))
 
-    def walk(self) -> list["Step"]:
+    def walk(self) -> list[Step]:
         """This step and all that feed it, sources first, each once."""
         return list(dict.fromkeys([*(step for source in self.inputs for step in source.walk()), self]))
 
@@ -56,7 +56,7 @@ class Layer:
     params: Params = ()
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Layer":
+    def from_json(cls, data: dict[str, Any]) -> Layer:
         return cls(data["op"], tuple(data["inputs"]), _params(data))
 
 
@@ -82,7 +82,7 @@ class Candidate:
     recipe: Recipe
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Candidate":
+    def from_json(cls, data: dict[str, Any]) -> Candidate:
         steps, layers = map(Step.from_json, data["inputs"]), map(Layer.from_json, data["layers"])
         return cls(tuple(steps), tuple(layers), Recipe(**data["recipe"]))
 

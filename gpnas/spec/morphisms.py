@@ -29,13 +29,13 @@ class Morph:
         """The layer's filters or units, if it has a gene for them."""
         return next((int(value) for name, value in self.layer(label).params if name in WIDTH_GENES), None)
 
-    def resize(self, label: str, width: int) -> "Morph":
+    def resize(self, label: str, width: int) -> Morph:
         """Widening keeps the function. Thinning keeps the strongest filters."""
         if self.width(label) is None:
             raise InvalidCandidate(f"{self.layer(label).op} has no width to change")
         return self._set(label, dict.fromkeys(WIDTH_GENES, width))
 
-    def deepen(self, after: str, label: str, width: int, flat: bool = False) -> "Morph":
+    def deepen(self, after: str, label: str, width: int, flat: bool = False) -> Morph:
         """Insert a conv block, or a linear one. It starts as the identity, if it is no narrower than its input."""
         number = self._outlet(after)
         if not self._non_negative(number):
@@ -44,7 +44,7 @@ class Morph:
         block = Layer("dense_block" if flat else "conv_block", (number,), (*shape, ("activation", "relu")))
         return self._insert(block, label)
 
-    def add_skip(self, source: str, destination: str, label: str) -> "Morph":
+    def add_skip(self, source: str, destination: str, label: str) -> Morph:
         """Add a projection of `source`, at first zero, to `destination` before its activation."""
         start, end = self._outlet(source), self._outlet(destination)
         if start >= end or end < len(self.candidate.inputs):
@@ -73,12 +73,12 @@ class Morph:
         passes = layer.op in KEEPS_SIGN or (layer.op == "residual" and rectified)
         return passes and all(map(self._non_negative, layer.inputs))
 
-    def _set(self, label: str, changes: dict[str, Value]) -> "Morph":
+    def _set(self, label: str, changes: dict[str, Value]) -> Morph:
         layers, at = list(self.candidate.layers), self.labels.index(label) - len(self.candidate.inputs)
         layers[at] = replace(layers[at], params=tuple((key, changes.get(key, old)) for key, old in layers[at].params))
         return Morph(replace(self.candidate, layers=tuple(layers)), self.labels)
 
-    def _insert(self, new: Layer, label: str) -> "Morph":
+    def _insert(self, new: Layer, label: str) -> Morph:
         """Put a layer right after its first input, whose readers then read the new layer."""
         if label in self.labels:
             raise InvalidCandidate(f"{label} is there already")

@@ -1,9 +1,12 @@
 """Choose and configure the Keras back end. All of this must happen before Keras is imported."""
 
+import faulthandler
 import os
 import sys
 import tempfile
+from importlib.metadata import distributions
 from importlib.util import find_spec
+from itertools import islice
 
 from gpnas.errors import UserError
 
@@ -49,6 +52,13 @@ def worker_environment(backend: str, gpu: str | None, cores: int) -> dict[str, s
     }
 
 
+def not_started(backend: str, cause: str) -> UserError:
+    """On one line, with the versions that are most often at odds."""
+    found = (one for name in (backend, "keras", "numpy") for one in islice(distributions(name=name), 1))
+    versions = ", ".join(f"{one.name} {one.version}" for one in found)
+    return UserError(f"the back end {backend} did not start ({versions}): {' '.join(cause.split())}")
+
+
 def start_keras(own_process: bool = False) -> None:
     """Import Keras without the back end's start-up chatter. In a process of gpnas's own, also without its extras."""
     if "keras" in sys.modules:
@@ -62,11 +72,17 @@ def start_keras(own_process: bool = False) -> None:
     standard_error = os.dup(2)
     with tempfile.TemporaryFile() as chatter:
         os.dup2(chatter.fileno(), 2)
+        if own_process:
+            faulthandler.enable(standard_error)  # or a crash in native code would leave no word
         try:
             import keras
 
             keras.ops.zeros(1)
+        except Exception as error:
+            raise not_started(os.environ["KERAS_BACKEND"], f"{type(error).__name__}: {error}") from error
         finally:
+            if own_process:
+                faulthandler.disable()
             os.dup2(standard_error, 2)
             os.close(standard_error)
             for name in hidden:

@@ -31,7 +31,7 @@ class Trace(NamedTuple):
     width: int
 
     @classmethod
-    def whole(cls, width: int) -> "Trace":
+    def whole(cls, width: int) -> Trace:
         return cls(np.arange(width), width)
 
 

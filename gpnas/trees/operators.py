@@ -7,15 +7,15 @@ as it came.
 import random
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 from deap import gp
+from deap.gp import PrimitiveTree as Tree
 
 from gpnas.trees.generator import Nodes, generate, grow, is_backbone, pick, wrap, wrappers
 from gpnas.trees.parser import constant
 from gpnas.trees.space import IMAGES, TENSORS, Space
 
-Tree: TypeAlias = gp.PrimitiveTree
 Pair = tuple[Tree, Tree]
 Test = Callable[[Any], bool]
 TREE_HEIGHT = (3, 7)

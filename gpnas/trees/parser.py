@@ -89,7 +89,7 @@ def _literal(node: ast.expr, gene: Gene, where: str) -> Any:
     """Numbers may lie outside the range that is sampled, but keep its sign."""
     try:
         value = ast.literal_eval(node)
-    except (ValueError, TypeError, RecursionError):
+    except ValueError, TypeError, RecursionError:
         value = None
     if not gene.numeric:
         if type(value) is not gene.kind or value not in gene.choices:

@@ -43,7 +43,7 @@ TYPES = {"image": IMAGES, "vector": VECTORS, "tensor": TENSORS}
 class Scaled:
     """A number under modifier nodes. The primitive that reads it knows the range to clamp it to."""
 
-    value: "float | Scaled"
+    value: float | Scaled
     factor: float
 
 
@@ -52,7 +52,7 @@ class Call:
     """A layer primitive on top of its children. A child that is a Step is one of the network's inputs."""
 
     primitive: Primitive
-    children: tuple["Call | Step | None", ...]  # None stands for the preprocessed image
+    children: tuple[Call | Step | None, ...]  # None stands for the preprocessed image
     params: Params
 
 

@@ -35,7 +35,7 @@ class Rates(NamedTuple):
     pathogen: float = 1.0  # PE
 
     @classmethod
-    def draw(cls, fixed: Mapping[str, float]) -> "Rates":
+    def draw(cls, fixed: Mapping[str, float]) -> Rates:
         """The paper gives ranges only; these are the draws of its code."""
         drawn = [*[0.1] * 5, random.uniform(0.4, 0.9), *(random.random() for _ in range(9))]
         return cls(*drawn)._replace(**fixed)

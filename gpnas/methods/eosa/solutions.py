@@ -28,7 +28,7 @@ STAIN_STEPS = ("reinhard", "macenko")
 class Individual(list[float], Genome):
     """A position in the unit cube, so DEAP's operators for real vectors work on it too."""
 
-    def __init__(self, positions: Iterable[float], space: "Solutions", preparation: Preparation, origin: str) -> None:
+    def __init__(self, positions: Iterable[float], space: Solutions, preparation: Preparation, origin: str) -> None:
         super().__init__(positions)
         self.space, self.preparation, self.fitness = space, preparation, Fitness(len(space.evaluator.objectives.names))
         self.written: dict[int, tuple[float, Any]] = {}  # a hand-written value holds until its gene moves
@@ -70,7 +70,7 @@ class Solutions:
         self.encoding = Encoding(settings, max(image[:2]))
         self.stain_steps = [name for name in STAIN_STEPS if name in catalogue and image[2] == 3]
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Solutions":
+    def __deepcopy__(self, memo: dict[int, Any]) -> Solutions:
         return self
 
     def read(self, text: str | ast.expr) -> Individual:

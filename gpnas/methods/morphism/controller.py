@@ -45,10 +45,10 @@ class Decision:
     """An edit that awaits its reward."""
 
     edit: Edit
-    situation: "Situation | None"
-    choices: Sequence["Choice"]
+    situation: Situation | None
+    choices: Sequence[Choice]
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Decision":
+    def __deepcopy__(self, memo: dict[int, Any]) -> Decision:
         return self
 
 
@@ -64,7 +64,7 @@ class Controller:
         self.seconds = 0.0
 
     @cached_property
-    def policy(self) -> "Policy":
+    def policy(self) -> Policy:
         state = random.getstate()  # importing a back end draws on it
         start_keras()
         from gpnas.methods.morphism.policy import Policy

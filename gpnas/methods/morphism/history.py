@@ -53,10 +53,10 @@ class History:
         parts = (self.preparation, self.recipe.resolution, self.widths, *self.edits)
         return f"morph({', '.join(map(str, parts))})"
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "History":
+    def __deepcopy__(self, memo: dict[int, Any]) -> History:
         return self
 
-    def then(self, *edits: Edit) -> "History":
+    def then(self, *edits: Edit) -> History:
         return replace(self, edits=(*self.edits, *edits))
 
     @property
@@ -80,7 +80,7 @@ class History:
                 if _skip_label(stage, *pair) not in morph.labels:
                     yield Edit("add_skip", (stage, *pair))
 
-    def with_stages(self, other: "History", stages: Sequence[int]) -> "History":
+    def with_stages(self, other: History, stages: Sequence[int]) -> History:
         """These stages as the other history has them."""
         widths = tuple((other if stage in stages else self).widths[stage] for stage in range(STAGES))
         own = [edit for edit in self.edits if edit.stage not in stages]

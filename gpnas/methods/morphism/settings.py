@@ -60,7 +60,7 @@ class Scale:
     cap: float
 
     @classmethod
-    def fit(cls, settings: MorphismSettings, first_parameters: int, limit: int) -> "Scale":
+    def fit(cls, settings: MorphismSettings, first_parameters: int, limit: int) -> Scale:
         return cls(min(limit, settings.size_cap or CAP_RATIO * first_parameters))
 
     @property

@@ -52,10 +52,10 @@ class Body:
         organs = (f"{organ}({', '.join(map(str, cells))})" for organ, cells in self.strands.items())
         return f"body({self.preparation}, {', '.join(organs)})"
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Body":
+    def __deepcopy__(self, memo: dict[int, Any]) -> Body:
         return self
 
-    def with_strand(self, organ: str, cells: Sequence[Cell]) -> "Body":
+    def with_strand(self, organ: str, cells: Sequence[Cell]) -> Body:
         return replace(self, strands={**self.strands, organ: tuple(cells)})
 
     def counts(self) -> Counter[tuple[str, str]]:

@@ -7,6 +7,6 @@ if TYPE_CHECKING:
     from gpnas.training.tasks.base import Practice
 
 
-def practice_for(task: str) -> "type[Practice]":
+def practice_for(task: str) -> type[Practice]:
     """Loads Keras."""
     return import_module(f"gpnas.training.tasks.{task.replace('-', '_')}").PRACTICE
