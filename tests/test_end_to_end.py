@@ -129,7 +129,7 @@ def test_the_other_methods(folders, tmp_path, method):
     assert json.loads((tmp_path / "run/result.json").read_text())["best"]["test"]["accuracy"] > 0.8
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if name not in ("gp", "random")])
+@pytest.mark.parametrize("method", ["sane", *["eosa", "morphism"] * FULL])
 def test_a_task_that_only_preprocessing_can_solve(tmp_path, method):
     """The shapes are 20,000 times fainter than the differences in brightness between the images."""
     images, labels = shapes(600)
@@ -162,6 +162,7 @@ def test_patients_and_a_rare_class_from_file_names_to_evaluate(tmp_path):
     assert "as cancer" in text.stdout and "patients" not in text.stdout and "without patients" in text.stderr
 
 
+@pytest.mark.skipif(not FULL, reason="slow")
 def test_the_controller_resumes_after_a_kill(folders, tmp_path):
     runs = [search(folders, tmp_path / name, "--method", "morphism", "--trials", 20) for name in ("whole", "killed")]
     assert command(*runs[0]).returncode == 0

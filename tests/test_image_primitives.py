@@ -12,7 +12,8 @@ import pytest
 
 from gpnas.registry import built_in
 
-pytestmark = pytest.mark.filterwarnings("error")
+# scikit-image 0.26 sets the shape of an array in place, which numpy 2.5 deprecates.
+pytestmark = pytest.mark.filterwarnings("error", "ignore:Setting the shape:DeprecationWarning:skimage")
 
 STEPS = {name: step for name, step in built_in().items() if step.kind in ("preprocessing", "feature")}
 SHAPES = {
