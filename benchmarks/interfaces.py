@@ -6,7 +6,6 @@
 """
 
 import argparse
-import os
 import shutil
 import subprocess
 import sys
@@ -76,11 +75,9 @@ def fresh(folder: Path) -> Path:
 
 
 def loading(out: Path) -> None:
-    os.environ["XDG_CACHE_HOME"] = str(fresh(out / "cache").absolute())
-    for count in (6_000, 60_000):
-        for turn in ("first", "again"):
-            timed(f"load {count:,} PNGs of 28x28, {turn}", sys.executable, "-c", LOAD, pictures(out, count, 28))
-    timed("inspect the 60,000", *GPNAS, "inspect", pictures(out, 60_000, 28))
+    for count in (10_000, 100_000):
+        timed(f"load {count:,} PNGs of 28x28", sys.executable, "-c", LOAD, pictures(out, count, 28))
+    timed("inspect the 100,000", *GPNAS, "inspect", pictures(out, 100_000, 28))
     for count in (10_000, 100_000):
         if not (path := out / f"{count}.npz").exists():
             images, labels = shapes(count, 96)

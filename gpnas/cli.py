@@ -10,7 +10,9 @@ from time import monotonic
 from gpnas import __version__
 from gpnas.errors import UserError
 
-DATA_HELP = "class folders, a manifest, IDX files, an .npz file, or a data set's name; repeat it to join several"
+DATA_HELP = (
+    "class folders, a zip of them, a manifest, IDX or .npz files, or a data set's name; repeat it to join several"
+)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -25,7 +27,7 @@ def build_parser() -> argparse.ArgumentParser:
     run.add_argument("config", nargs="?", help="a YAML file, or the name of a bundled one")
     train = command("train", "train one pipeline")
     train.add_argument("expression", help="as `gpnas show` prints it")
-    resume = command("resume", "go on with a run, or give it a larger total budget")
+    resume = command("resume", "go on with a run, or give it a larger total budget, or more as in --time +30s")
     show = command("show", "print a run's front")
     predict = command("predict", "label images, as CSV; or predict the frames that follow sequences")
     sample = command("sample", "write a grid of a generator's images")
@@ -58,8 +60,8 @@ def build_parser() -> argparse.ArgumentParser:
         one.add_argument("--data", metavar="PATH", action="append", help=DATA_HELP)
         one.add_argument("--time", metavar="T", help="budget for the whole command, such as 90s, 5m or 1h")
         one.add_argument("--workers", type=int, metavar="N")
-    for one in (run, resume):
-        one.add_argument("--trials", type=int, metavar="N", help="candidates to search; alone, the run is repeatable")
+    run.add_argument("--trials", type=int, metavar="N", help="candidates to search; alone, the run is repeatable")
+    resume.add_argument("--trials", metavar="N", help="candidates in all, or +N for that many more")
     run.add_argument("--method", help="gp (the default), random, morphism, sane or eosa")
     for one in (run, train, inspect):
         one.add_argument("--seed", type=int, metavar="N")
@@ -67,8 +69,8 @@ def build_parser() -> argparse.ArgumentParser:
         one.add_argument("--out", metavar="DIR", help="the run directory (default: a new one under runs/)")
     for one in (run, train, resume, evaluate, inspect, primitives):
         one.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="any setting; VALUE is YAML")
-    for one in (resume, predict, evaluate, sample, export):
-        one.add_argument("--trust", action="store_true", help="run the plug-in code stored with someone else's run")
+    for one in (run, resume, predict, evaluate, sample, export):
+        one.add_argument("--trust", action="store_true", help="allow the plug-ins and cluster of someone else's run")
     for one in (show, evaluate, inspect, primitives):
         one.add_argument("--json", action="store_true")
     return parser

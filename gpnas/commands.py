@@ -4,12 +4,12 @@ import json
 import shlex
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from gpnas import tables
-from gpnas.errors import UserError
+from gpnas.errors import UserError, printable
 from gpnas.files import read_versioned, write_rows
 from gpnas.run.directory import Result, RunDirectory, locate
 
@@ -80,7 +80,7 @@ def evaluate(arguments: Namespace) -> None:
     model = _load(arguments.model, arguments)
     model.reading = {**model.reading, **reading}
     scores = model.evaluate(arguments.data[0] if len(arguments.data) == 1 else arguments.data)
-    print(json.dumps(scores) if arguments.json else "\n".join(tables.scores(scores)))
+    _print([json.dumps(scores)] if arguments.json else tables.scores(scores))
 
 
 def inspect(arguments: Namespace) -> None:
@@ -92,7 +92,7 @@ def inspect(arguments: Namespace) -> None:
     settings = load(None, _overrides(arguments))
     options = TASKS[settings.task], settings.data, settings.seed
     facts = Survey(read(settings.data.path, *options), *options).to_json()
-    print(json.dumps(facts, indent=1) if arguments.json else "\n".join(tables.survey(facts)))
+    _print([json.dumps(facts, indent=1)] if arguments.json else tables.survey(facts))
 
 
 def report(arguments: Namespace) -> None:
@@ -103,7 +103,7 @@ def report(arguments: Namespace) -> None:
 
 def export(arguments: Namespace) -> None:
     from gpnas.exporting import write_export
-    from gpnas.exporting.card import describe
+    from gpnas.exporting.check import describe
 
     result, data = Result.read(arguments.directory), arguments.data
     options = arguments.pick, arguments.format, arguments.int8, data, arguments.trust
@@ -175,13 +175,18 @@ def _search(arguments: Namespace, config: str | None, fixed: dict[str, Any]) -> 
 
     session = None
     try:
-        with new_session(None, config, True, {**_overrides(arguments), **fixed}, arguments.started) as session:
+        overrides, trust = {**_overrides(arguments), **fixed}, getattr(arguments, "trust", False)
+        with new_session(None, config, True, overrides, arguments.started, trust) as session:
             result = session.search()
     except KeyboardInterrupt:
         if session:
             _print_state(session.run)
         raise
     _print_result(result)
+
+
+def _print(lines: Iterable[str]) -> None:
+    print(printable("\n".join(lines)))
 
 
 def _print_state(run: RunDirectory) -> None:
@@ -197,6 +202,6 @@ def _resume_command(path: Path) -> str:
 
 
 def _print_result(result: Result) -> None:
-    print("\n".join(tables.front(result)))
+    _print(tables.front(result))
     if result.interrupted:
         print(f"\nInterrupted. These models can be used; to finish and test them: {_resume_command(result.directory)}")

@@ -4,15 +4,18 @@ import io
 import os
 from collections.abc import Callable, Mapping
 from importlib.resources import files
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.nodes import CollectionNode, MappingNode
 
 from gpnas.data.readers import NAMED_DATASETS
 from gpnas.errors import UserError, suggest
-from gpnas.run.directory import Result
+from gpnas.methods import METHODS
+from gpnas.run.directory import Result, RunDirectory
 from gpnas.run.settings import Settings
 from gpnas.spec.tasks import CLASSIFICATION, TASKS
 from gpnas.trees import seeds
@@ -43,6 +46,14 @@ def load(config: str | Path | None, overrides: Mapping[str, Any]) -> Settings:
         raise UserError("; ".join(map(_explain, error.errors()))) from None
 
 
+def is_from_a_run(config: str | Path) -> bool:
+    """It lies in a run directory, or has every method's section, as only those that a run writes do."""
+    run = RunDirectory(Path(config).parent)
+    if Path(config).is_file() and any(path.exists() for path in (run.journal, run.decisions, run.result)):
+        return True
+    return {method.section for method in METHODS.values()} <= _read(config).keys()
+
+
 def parse_assignment(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not equals or not key.strip():
@@ -61,14 +72,18 @@ def _parse(text: str | bytes, name: str) -> Any:
     if len(text) > MAX_BYTES:
         raise UserError(f"{name} is over the limit for a config, {MAX_BYTES >> 20} MiB")
     try:
-        values = [YAML(typ="safe", pure=True).load(text)]
+        # Aliases and merge keys can make a few lines stand for billions of values, so count before building any.
+        nodes = [YAML(typ="safe", pure=True).compose(text)]
+        for node in nodes:
+            if isinstance(node, CollectionNode):
+                nodes += chain.from_iterable(node.value) if isinstance(node, MappingNode) else node.value
+            if len(nodes) > MAX_VALUES:
+                break
+        else:
+            return YAML(typ="safe", pure=True).load(text)
     except (YAMLError, RecursionError, ValueError, TypeError) as error:
         raise UserError(f"{name} is not valid YAML: {error}") from None
-    for value in values:  # aliases can make a few lines stand for billions of values, or for themselves
-        values += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-        if len(values) > MAX_VALUES:
-            raise UserError(f"{name} is over the limit for a config, {MAX_VALUES:,} values")
-    return values[0]
+    raise UserError(f"{name} is over the limit for a config, {MAX_VALUES:,} values")
 
 
 def _read(config: str | Path) -> Tree:

@@ -9,11 +9,12 @@ from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 from rich.text import Text
 
+from gpnas.errors import printable
 from gpnas.evaluation.budget import Budget
 from gpnas.evaluation.journal import Trial
 from gpnas.evaluation.schedule import PLAYOFF
 from gpnas.run.progress import Progress
-from gpnas.spec.tasks import headline
+from gpnas.spec.scores import headline
 
 FRONT_ROWS = 8
 
@@ -33,15 +34,17 @@ def clock(seconds: float) -> str:
 
 
 class Lines(Progress):
+    shown = True
+
     def begin(self, budget: Budget) -> None:
         self.budget = budget
 
     def stage(self, text: str) -> None:
         total = f"/{clock(self.budget.seconds)}" if self.budget.seconds else ""
-        print(f"[{clock(self.budget.elapsed)}{total}] {text}", file=sys.stderr, flush=True)
+        print(f"[{clock(self.budget.elapsed)}{total}] {printable(text)}", file=sys.stderr, flush=True)
 
     def trial(self, trial: Trial, candidates: int, front: Sequence[Trial]) -> None:
-        outcome = f"failed: {trial.error}" if trial.error else f"{headline(trial.validation):>6}"
+        outcome = f"failed: {trial.error}" if trial.error else headline(trial.validation)
         self.stage(
             f"{rung_name(trial.rung):8} {trial.id} {trial.origin:7} {trial.parameters:>10,} parameters {outcome}"
             f"  ({candidates} trials, front of {len(front)})"
@@ -49,6 +52,8 @@ class Lines(Progress):
 
 
 class Panel(Progress):
+    shown = True
+
     def begin(self, budget: Budget) -> None:
         self.budget, self.candidates = budget, 0
         self.front: Sequence[Trial] = []
@@ -58,7 +63,7 @@ class Panel(Progress):
         self.live.start()
 
     def stage(self, text: str) -> None:
-        self.live.console.print(Text.assemble((f"{clock(self.budget.elapsed)} ", "dim"), text))
+        self.live.console.print(Text.assemble((f"{clock(self.budget.elapsed)} ", "dim"), printable(text)))
 
     def trial(self, trial: Trial, candidates: int, front: Sequence[Trial]) -> None:
         self.candidates = candidates

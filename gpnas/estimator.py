@@ -1,8 +1,11 @@
 """A search as a scikit-learn classifier."""
 
+import json
 import shutil
 import tempfile
 import weakref
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any, Self
@@ -13,8 +16,11 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from gpnas import api
+from gpnas.data.images import as_images
+from gpnas.data.labelled import as_labels, one_spelling
 from gpnas.errors import UserError
 from gpnas.run.directory import Member, Result, RunDirectory
+from gpnas.training.jobs import GALLERY
 
 Section = dict[str, Any] | None
 Names = list[str] | None
@@ -59,6 +65,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         image_shape: tuple[int, ...] | None = None,
         pick: int | str = 0,
         progress: bool = False,
+        trust: bool = False,
     ) -> None:
         self.time, self.trials, self.method, self.seed = time, trials, method, seed
         self.workers, self.backend, self.objectives, self.preprocessing = workers, backend, objectives, preprocessing
@@ -66,11 +73,13 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         self.plugins, self.data, self.limits, self.evaluation = plugins, data, limits, evaluation
         self.training, self.cluster, self.gp, self.morphism = training, cluster, gp, morphism
         self.sane, self.eosa, self.config, self.out = sane, eosa, config, out
-        self.image_shape, self.pick, self.progress = image_shape, pick, progress
+        self.image_shape, self.pick, self.progress, self.trust = image_shape, pick, progress, trust
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """`X` is a stack of images, or a list of images or paths. `groups` names each image's patient."""
+        as_labels(y := list(y) if isinstance(y, Iterator) else y)  # names a missing one
         check_classification_targets(y := column_or_1d(y))
+        y = one_spelling([y.astype(str)])[0].astype(y.dtype) if y.dtype.kind in "OU" else y
         classes, codes = np.unique(y, return_inverse=True)
         own = ("out", "image_shape", "pick", "data")
         settings = {key: value for key, value in self.get_params().items() if value is not None and key not in own}
@@ -87,31 +96,28 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         return self.result_.front
 
     def predict(self, X: Any) -> np.ndarray:
-        probabilities = self.predict_proba(X)
-        return self.classes_[probabilities.argmax(axis=1)]
+        """The likeliest class, unless the search went by balanced error, which favours rare ones."""
+        model, columns = self._model()
+        return self.classes_[np.argsort(columns)][model.decide(model.predict_proba(self._images(X)))]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        front = self.pareto_front_
-        name = self.pick if isinstance(self.pick, str) else front[self.pick].id
-        if name not in self._loaded:
-            self._loaded[name] = self.result_.load(name, trust=True)  # made here, or unpickled, which runs code anyway
-        model = self._loaded[name]
-        return model.predict_proba(self._images(X))[:, list(map(model.classes.index, self.classes_.astype(str)))]
+        model, columns = self._model()
+        return model.predict_proba(self._images(X))[:, columns]
 
     def __getstate__(self) -> dict[str, Any]:
-        """The run's files go along, less what only `resume` needs."""
+        """The models go along, and nothing that names or shows the data."""
         state = dict(super().__getstate__())
-        if "result_" in state:
-            run = RunDirectory(state.pop("result_").directory)
-            paths = (
-                path for path in run.path.rglob("*") if path.is_file() and path.parent.name != run.checkpoints.name
-            )
-            state |= {"_loaded": {}, "_files": {str(one.relative_to(run.path)): one.read_bytes() for one in paths}}
+        if result := state.pop("result_", None):
+            run = RunDirectory(result.directory)
+            paths = [*run.plugins.glob("*"), *(path for path in run.models.glob("*/*") if path.name != GALLERY)]
+            files = {path.relative_to(run.path.absolute()).as_posix(): path.read_bytes() for path in paths}
+            files[run.result.name] = json.dumps(replace(result, warnings=[]).to_json()).encode()
+            state |= {"_loaded": {}, "_files": {**files, run.config.name: b"{}"}}
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         files = state.pop("_files", None)
-        super().__setstate__(state)
+        super().__setstate__({"trust": False, **state})
         if files:
             folder = self._temporary()
             for name, content in files.items():
@@ -119,7 +125,16 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
                 (folder / name).write_bytes(content)
             self.result_ = Result.read(folder)
 
+    def _model(self) -> tuple[Any, list[int]]:
+        """The one picked, and its output for each of `classes_`."""
+        front = self.pareto_front_
+        name = self.pick if isinstance(self.pick, str) else front[self.pick].id
+        if name not in self._loaded:
+            self._loaded[name] = self.result_.load(name, trust=True)  # made here, or unpickled, which runs code anyway
+        return self._loaded[name], list(map(self._loaded[name].classes.index, self.classes_.astype(str)))
+
     def _images(self, X: Any) -> Any:
+        X = as_images(X) if isinstance(X, Iterator) else X
         if self.image_shape:
             return np.reshape(np.asarray(X), (len(X), *self.image_shape))
         if getattr(X, "ndim", 0) == 2:

@@ -5,15 +5,17 @@ import io
 import json
 import os
 import shutil
+import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 from uuid import uuid4
 
-from gpnas.errors import UserError
+from gpnas.errors import UserError, printable
 
 FORMAT = 1
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 @contextmanager
@@ -50,6 +52,8 @@ def write_text(path: Path, text: str) -> None:
 def write_rows(file: TextIO, rows: Iterable[Iterable[Any]]) -> None:
     if isinstance(file, io.TextIOWrapper):
         file.reconfigure(errors="surrogateescape")  # a file's name need not be valid text
+    if file.isatty():
+        rows = ([printable(str(cell)) for cell in row] for row in rows)
     csv.writer(file, lineterminator="\n").writerows(map(_as_text, row) for row in rows)
 
 
@@ -65,8 +69,24 @@ def read_versioned(path: Path) -> dict[str, Any]:
     return saved
 
 
+def read_arrays(path: Path) -> dict[str, Any]:
+    """Read one of our .npz files."""
+    import numpy
+
+    try:
+        with path.open("rb") as file, numpy.load(file) as archive:
+            return dict(archive)
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise UserError(f"{path} is damaged: {error}") from error
+
+
+def unescaped(cell: str) -> str:
+    """Undo `_as_text`, so that our own tables read back."""
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell
+
+
 def _as_text(cell: Any) -> Any:
     """A spreadsheet would run a cell that starts like a formula; after an apostrophe it stays text."""
-    if not isinstance(cell, str) or not cell.startswith(("=", "+", "-", "@", "\t", "\r")):
+    if not isinstance(cell, str) or not cell.startswith(FORMULA_STARTS):
         return cell
     return cell if cell[0] in "+-" and cell[1:].replace(".", "", 1).isdecimal() else f"'{cell}"

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from gpnas.errors import printable
 from gpnas.run.directory import Result
-from gpnas.spec.tasks import headline
+from gpnas.spec.scores import ERRORS
 
 MOST_COLUMNS = 12  # of a confusion matrix
 MOST_LISTED = 5
@@ -15,13 +16,19 @@ def front(result: Result) -> Iterator[str]:
         f"{result.directory}: {result.method}, {result.trials} trials ({result.failed} failed)"
         f" in {result.generations} generations, {result.seconds:.0f} s\n"
     )
-    width = 6 if result.task == "classification" else 14
-    yield f"  {'id':12}  {'origin':7}  {'parameters':>10}  {'MACs':>13}  {'validation':>14}  {'test':>{width}}"
-    for member in result.front:
+    best, expected = result.best.estimate, result.headlines(result.best)[not result.best.test]
+    name = f"{best['metric'].replace('_', ' ')} " * (best["metric"] in ERRORS.values())
+    yield f"Expect {name}{expected} on new images, going by {best['how']}. Intervals are for 95%.\n"
+    scores = [["test", "validation"], *map(result.headlines, result.front)]
+    tests, validations = (
+        [cell.ljust(max(map(len, column))) for cell in column] for column in zip(*scores, strict=True)
+    )
+    yield f"  {'id':12}  {'origin':7}  {'parameters':>10}  {'MACs':>13}  {tests[0]}  {validations[0]}".rstrip()
+    for member, test, validation in zip(result.front, tests[1:], validations[1:], strict=True):
         yield (
             f"{'*' if member is result.best else ' '} {member.id}  {member.origin:7}  {member.parameters:>10,}"
-            f"  {member.macs:>13,}  {headline(member.validation):>14}  {headline(member.test):>{width}}"
-        )
+            f"  {member.macs:>13,}  {test}  {validation}"
+        ).rstrip()
     yield ""
     yield from (f"{member.id}: {member.expression}" for member in result.front)
     if total := sum(result.account.values()):
@@ -36,10 +43,15 @@ def scores(scores: dict[str, Any]) -> Iterator[str]:
         if not isinstance(value, dict | list):
             interval = "  (95%: {:.4f} to {:.4f})".format(*intervals[name]) if intervals.get(name) else ""
             yield f"{name:18} {_cell(value)}{interval}"
+    if unknown := scores.get("unknown_classes"):
+        yield f"\nThe model does not know these classes, whose images count as wrong: {', '.join(unknown)}"
     if "by_class" not in scores:
         return
     names, matrix = list(map(str, scores["classes"])), scores["confusion_matrix"]
-    columns = {"class": names, "images": list(map(sum, matrix)), **scores["by_class"]}
+    columns = {"class": names, "images": list(map(sum, matrix))}
+    for name, values in scores["by_class"].items():
+        pairs = zip(values, scores["intervals_by_class"][name], strict=True)
+        columns[name] = [bounds and "{:.3f} ({:.2f}-{:.2f})".format(value, *bounds) for value, bounds in pairs]
     if len(names) <= MOST_COLUMNS:
         columns |= {f"as {name}": [row[at] for row in matrix] for at, name in enumerate(names)}
     yield from _table(columns)
@@ -56,7 +68,7 @@ def survey(facts: dict[str, Any]) -> Iterator[str]:
         columns[name if split["given"] else f"{name} (cut)"] = [*split["classes"].values(), split["images"]]
     yield from _table(columns)
     duplicates, unreadable = list(map(" = ".join, facts["duplicates"])), list(facts["unreadable"].values())
-    for heading, lines in (("sets of identical images (duplicates)", duplicates), ("unreadable files", unreadable)):
+    for heading, lines in (("sets of copies (duplicates)", duplicates), ("unreadable files", unreadable)):
         yield f"\n{heading}: {len(lines)}"
         yield from (f"  {line}" for line in [*lines[:MOST_LISTED], _more(lines).strip()] if line)
     yield from (f"\nNote: {warning}." for warning in facts["warnings"])
@@ -77,4 +89,10 @@ def _table(columns: dict[str, Any]) -> Iterator[str]:
 
 
 def _cell(value: Any) -> str:
-    return "-" if value is None else f"{value:.4f}" if isinstance(value, float) else str(value)
+    return (
+        "-"
+        if value is None
+        else f"{value:.4f}"
+        if isinstance(value, float)
+        else printable(str(value)).replace("\n", "\\n")
+    )

@@ -53,6 +53,9 @@ class Pretrained:
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[float, float, float] = (0.229, 0.224, 0.225)
     default: bool = True  # False: searched only when `backbones` names it
+    revision: str | None = None  # the repository's commit; by default its newest
+    licence: str = ""  # of the weights; this and the next go into model cards
+    trained_on: str = ""  # the data, and its terms
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,26 @@
 """ImageNet backbones without their classifiers, built a stage at a time from timm's weights."""
 
+from functools import partial
+
 import gpnas
 
 from ._backbone_classic import INCEPTION_V3, RESNET18, VGG16
 from ._backbone_mobile import EFFICIENTNET_B0, MOBILENET_V2, MOBILENET_V3
 from ._backbone_ops import Builder, shape_rule
 
+_from_timm = partial(
+    gpnas.Pretrained,
+    licence="Apache-2.0",
+    trained_on="ImageNet-1k, whose terms of access allow only non-commercial research and education",
+)
+
 
 @gpnas.primitive(
-    pretrained=gpnas.Pretrained("timm/mobilenetv3_small_100.lamb_in1k", stages=len(MOBILENET_V3)),
+    pretrained=_from_timm(
+        "timm/mobilenetv3_small_100.lamb_in1k",
+        revision="76b303ec28c466e9df37f4745dfb7aef20ab87ae",
+        stages=len(MOBILENET_V3),
+    ),
     shape=shape_rule(MOBILENET_V3),
 )
 def mobilenet_v3(x: gpnas.Tensor, stage: int, weights: gpnas.Weights, trainable: bool) -> gpnas.Tensor:
@@ -17,7 +29,9 @@ def mobilenet_v3(x: gpnas.Tensor, stage: int, weights: gpnas.Weights, trainable:
 
 
 @gpnas.primitive(
-    pretrained=gpnas.Pretrained("timm/mobilenetv2_100.ra_in1k", stages=len(MOBILENET_V2)),
+    pretrained=_from_timm(
+        "timm/mobilenetv2_100.ra_in1k", revision="5afa12513b048c79b9147a5d210e9bdc50035481", stages=len(MOBILENET_V2)
+    ),
     shape=shape_rule(MOBILENET_V2),
 )
 def mobilenet_v2(x: gpnas.Tensor, stage: int, weights: gpnas.Weights, trainable: bool) -> gpnas.Tensor:
@@ -26,7 +40,9 @@ def mobilenet_v2(x: gpnas.Tensor, stage: int, weights: gpnas.Weights, trainable:
 
 
 @gpnas.primitive(
-    pretrained=gpnas.Pretrained("timm/resnet18.a1_in1k", stages=len(RESNET18)),
+    pretrained=_from_timm(
+        "timm/resnet18.a1_in1k", revision="491b427b45c94c7fb0e78b5474cc919aff584bbf", stages=len(RESNET18)
+    ),
     shape=shape_rule(RESNET18),
 )
 def resnet18(x: gpnas.Tensor, stage: int, weights: gpnas.Weights, trainable: bool) -> gpnas.Tensor:
@@ -35,7 +51,9 @@ def resnet18(x: gpnas.Tensor, stage: int, weights: gpnas.Weights, trainable: boo
 
 
 @gpnas.primitive(
-    pretrained=gpnas.Pretrained("timm/efficientnet_b0.ra_in1k", stages=len(EFFICIENTNET_B0)),
+    pretrained=_from_timm(
+        "timm/efficientnet_b0.ra_in1k", revision="1b5383e5f79cc0f7fc067e372f8f26a5fa73f26a", stages=len(EFFICIENTNET_B0)
+    ),
     shape=shape_rule(EFFICIENTNET_B0),
 )
 def efficientnet_b0(x: gpnas.Tensor, stage: int, weights: gpnas.Weights, trainable: bool) -> gpnas.Tensor:
@@ -44,7 +62,13 @@ def efficientnet_b0(x: gpnas.Tensor, stage: int, weights: gpnas.Weights, trainab
 
 
 @gpnas.primitive(
-    pretrained=gpnas.Pretrained("timm/vgg16.tv_in1k", stages=len(VGG16), default=False),
+    pretrained=_from_timm(
+        "timm/vgg16.tv_in1k",
+        revision="b8d8aa2dd860af9233c8c67385a8097fd6c35d3f",
+        licence="BSD-3-Clause",
+        stages=len(VGG16),
+        default=False,
+    ),
     shape=shape_rule(VGG16),
 )
 def vgg16(x: gpnas.Tensor, stage: int, weights: gpnas.Weights, trainable: bool) -> gpnas.Tensor:
@@ -53,8 +77,9 @@ def vgg16(x: gpnas.Tensor, stage: int, weights: gpnas.Weights, trainable: bool) 
 
 
 @gpnas.primitive(
-    pretrained=gpnas.Pretrained(
+    pretrained=_from_timm(
         "timm/inception_v3.tv_in1k",
+        revision="393d84cc85c467d8fbc0dc81a65c04e87a32572c",
         stages=len(INCEPTION_V3),
         min_size=75,
         mean=(0.5, 0.5, 0.5),

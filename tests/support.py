@@ -9,6 +9,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +40,14 @@ def shapes(count=180, side=12, seed=0):
     for image, kind, at in zip(images, kinds, rng.integers(1, side - 5, count), strict=True):
         image[[np.s_[at], np.s_[at : at + 4, at : at + 4], np.s_[:, at]][kind]] += 170
     return images, np.array(CLASSES)[kinds]
+
+
+def photos(count, side):
+    """Random colours with a natural image's spectrum, each unlike the others."""
+    rng, frequencies = np.random.default_rng(0), np.fft.fftfreq(side, 1 / side)
+    falling = (2 + np.hypot(*np.meshgrid(frequencies, frequencies))) ** -2
+    fields = np.fft.ifft2(np.fft.fft2(rng.normal(size=(count, 3, side, side))) * falling).real
+    return np.ascontiguousarray(np.uint8(np.clip(128 + 45 * fields / fields.std(), 0, 255)).transpose(0, 2, 3, 1))
 
 
 def handwriting(count, side=28):
@@ -108,13 +117,14 @@ def fake_training(job, place):
     if place.task != "classification":
         scores = dict.fromkeys(place.measures or ["bce"], 1 / merit)
     with atomic(place.checkpoints / f"{job.checkpoint}.npz") as partial:
-        partial.write_text(json.dumps(scores))
+        np.savez(partial, **scores)
     return Trained(scores, effort.images, effort.samples, {"train": 0.001}, job.age)
 
 
 def fake_shipping(job, place):
     job.folder.mkdir(parents=True, exist_ok=True)
-    return dict.fromkeys(job.splits, json.loads((place.checkpoints / f"{job.checkpoint}.npz").read_text()))
+    with np.load(place.checkpoints / f"{job.checkpoint}.npz") as scores:
+        return {split: {name: float(value) for name, value in scores.items()} for split in job.splits}
 
 
 class FakePool:
@@ -126,8 +136,9 @@ class FakePool:
     gpu, speed = False, 1.0
     pace = 0.0  # seconds slept for each modelled second
 
-    def __init__(self, backend, size):
-        self.size, self.hardware = size or 2, Hardware.find()
+    def __init__(self, backend, size, use_gpus=True):
+        self.hardware = Hardware.find() if use_gpus else replace(Hardware.find(), gpus=())
+        self.size = size or self.hardware.default_workers()
         self.slots = range(self.size)
         self.threads, self.jitter = ThreadPoolExecutor(self.size), random.Random()
 

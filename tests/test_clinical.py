@@ -41,7 +41,7 @@ def test_scores_equal_scikit_learns(classes):
 
 def test_a_resample_scores_as_the_repeated_images_would():
     (labels, odds), units = answers(200, 2), np.arange(200) // 5
-    sample = Sample(labels, odds, units)
+    sample = Sample(labels, odds, units, odds.argmax(axis=1))
     by_class, overall = sample.scores()
     weights = sample.weights[units, 7]
     assert by_class["auc"][1, 7] == pytest.approx(metrics.roc_auc_score(labels, odds[:, 1], sample_weight=weights))

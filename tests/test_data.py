@@ -11,8 +11,8 @@ from support import CLASSES, shapes, write_folders
 from gpnas.data import readers
 from gpnas.data.cache import ArrayCache
 from gpnas.data.dataset import prepare
-from gpnas.data.image_files import decode, list_inputs
-from gpnas.data.images import to_unit
+from gpnas.data.decoding import decode
+from gpnas.data.image_files import list_inputs
 from gpnas.data.settings import DataSettings
 from gpnas.errors import UserError
 from gpnas.spec.tasks import CLASSIFICATION
@@ -133,7 +133,7 @@ def test_a_class_may_be_called_train(load, tmp_path):
 def test_the_range_and_format_are_fitted_on_training_images_alone(load, tmp_path):
     x, y = shapes()
     grey = np.repeat(x[..., :1], 3, axis=3) / 25.0
-    np.savez(tmp_path / "data.npz", x_train=grey, y_train=y, x_val=x * 9.0, y_val=y, x_test=x - 500.0, y_test=y)
+    np.savez(tmp_path / "data.npz", x_train=grey, y_train=y, x_val=x / 20, y_val=y, x_test=x / 99 - 3, y_test=y)
     data = load(tmp_path / "data.npz")
     assert data.format.shape[2] == 1 and data.format.value_range == pytest.approx((grey.min(), grey.max()))
     assert (pixels(data, "train").min(), pixels(data, "train").max(), pixels(data, "test").max()) == (0, 1, 0)
@@ -152,18 +152,6 @@ def test_mixed_files_meet_at_one_capped_size(load, tmp_path):
 def test_sixteen_bit_files_keep_their_depth(tmp_path):
     Image.fromarray(np.array([[0, 1, 40000]], np.uint16)).save(tmp_path / "deep.png")
     assert decode(tmp_path / "deep.png").ravel().tolist() == [0, 1, 40000]
-
-
-def test_new_images_are_scaled_like_the_training_images(load):
-    x, y = shapes()
-    conform = load((x, y)).format.conform
-    for form in (x / np.float32(255), x.astype(np.float32), x.astype(np.uint16) * 257):
-        assert (conform(form, False) == x).all()
-    assert np.abs(conform(x.astype(np.uint16) * 16, True).astype(int) - x).max() <= 1
-    floats = load((x / 255.0, y)).format
-    assert np.allclose(floats.conform(x, True), to_unit(x), atol=0.03)
-    with pytest.raises(UserError, match="must lie in"):
-        conform(x - np.float32(128), False)
 
 
 def test_one_hot_labels_are_read_as_classes(load):

@@ -2,6 +2,7 @@
 
 import gc
 import inspect
+import pickle
 
 import joblib
 import numpy as np
@@ -11,7 +12,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler
-from support import TINY, shapes
+from support import TINY, shapes, write_folders
 
 import gpnas
 from gpnas.run.settings import Settings
@@ -44,6 +45,20 @@ def test_fit_predict_and_dump_without_leaving_files(tmp_path, monkeypatch):
     del fitted
     gc.collect()
     assert not directory.exists() and np.allclose(joblib.load("model.joblib").predict_proba(new), probabilities)
+
+
+def test_a_pickle_and_an_export_name_and_show_nothing_of_the_data(tmp_path):
+    images, labels = shapes(90)
+    images[1] = images[0]  # a warning then names both
+    paths = sorted(write_folders(tmp_path / "secret", images, labels).glob("*/*"))
+    data = paths, [path.parent.name for path in paths]
+    fitted = quick().fit(iter(paths), data[1], groups=[f"secret{at // 3}" for at in range(90)])
+    gpnas.export(fitted.result_.directory, tmp_path / "model")
+    exported = b"".join(path.read_bytes() for path in (tmp_path / "model").glob("*.*"))
+    assert "secret" in fitted.result_.warnings[0]
+    for content in (pickle.dumps(fitted), exported):
+        assert not [text for text in (b"secret", b"data:image", b"signatures") if text in content]
+    assert pickle.loads(pickle.dumps(fitted)).predict(paths).tolist() == fitted.predict(paths).tolist()
 
 
 def test_in_a_pipeline_under_cross_validation(tmp_path):

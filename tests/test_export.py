@@ -9,6 +9,7 @@ import subprocess
 import sys
 import zipfile
 from importlib.metadata import distribution
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -115,9 +116,22 @@ def test_every_layer_converts(tmp_path, mobilenet, kind):
 
 
 def test_activations_stay_wide_where_8_bits_cost_too_much(run, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(exporting, "NOTABLE_LOSS", -1)
+    monkeypatch.setattr("gpnas.exporting.check.NOTABLE_LOSS", -1)
     check = gpnas.export(run, tmp_path / "model", format="onnx", int8=True)["check"]
     assert check["precision"] == "int8 weights" and 1e-5 < check["difference"] < 0.1 and "int8 costs" in caplog.text
+
+
+def test_no_file_is_deleted_while_it_is_mapped(run, tmp_path, monkeypatch):
+    """Windows would refuse."""
+    mapped, remove = [], shutil.rmtree
+
+    def checked(path, **options):
+        mapped.append(str(path) in Path("/proc/self/maps").read_text())
+        remove(path, **options)
+
+    monkeypatch.setattr(shutil, "rmtree", checked)
+    gpnas.export(run, tmp_path / "model")
+    assert mapped and not any(mapped)
 
 
 def test_an_export_that_disagrees_is_not_kept(run, tmp_path, monkeypatch):

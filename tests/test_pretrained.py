@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from dataclasses import replace
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 from huggingface_hub import constants, utils
 from safetensors.numpy import save_file
+from tqdm.auto import tqdm
 
 from gpnas import Pretrained, UserError
 from gpnas.data import pretrained
@@ -28,7 +30,9 @@ def write(path):
 @pytest.fixture(autouse=True)
 def hub(tmp_path, monkeypatch):
     """An empty cache, and a hub that answers."""
-    hub = SimpleNamespace(head=Mock(), download=Mock(side_effect=lambda *_: str(write(tmp_path / "new.safetensors"))))
+    hub = SimpleNamespace(
+        head=Mock(), download=Mock(side_effect=lambda *_, **__: str(write(tmp_path / "new.safetensors")))
+    )
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(huggingface_hub, "get_session", lambda: hub)
@@ -78,7 +82,8 @@ def test_downloads_quietly_and_restores_the_clients_settings(tmp_path, hub):
     def settings():
         return utils.are_progress_bars_disabled(), logger.isEnabledFor(logging.WARNING)
 
-    def download(*arguments):
+    def download(*arguments, revision, tqdm_class):
+        assert revision is tqdm_class is None
         assert arguments == ("maker/net.v1", "model.safetensors")
         assert settings() == (True, False)
         return str(write(tmp_path / "new.safetensors"))
@@ -86,6 +91,12 @@ def test_downloads_quietly_and_restores_the_clients_settings(tmp_path, hub):
     before, hub.download.side_effect = settings(), download
     assert locate(MODEL, None) == tmp_path / "new.safetensors"
     assert settings() == before
+
+
+def test_a_pinned_revision_is_fetched_in_place_of_the_cached_one_with_a_progress_bar(cached, hub, capsys):
+    assert locate(replace(MODEL, revision="0" * 40)) == cached != locate(replace(MODEL, revision="1" * 40), None, True)
+    assert hub.download.call_args.kwargs == {"revision": "1" * 40, "tqdm_class": tqdm}
+    assert "downloading maker/net.v1" in capsys.readouterr().err
 
 
 def test_offline_mode_is_respected(monkeypatch, hub):

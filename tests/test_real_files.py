@@ -16,7 +16,8 @@ from gpnas import config
 from gpnas.cli import main
 from gpnas.data import images, scanning
 from gpnas.data.dataset import prepare, read
-from gpnas.data.image_files import decode, find_images
+from gpnas.data.decoding import decode
+from gpnas.data.image_files import find_images
 from gpnas.data.settings import DataSettings
 from gpnas.errors import UserError
 from gpnas.spec.tasks import CLASSIFICATION
@@ -74,7 +75,7 @@ def test_deep_images_keep_their_contrast_in_training_and_after(load, tmp_path, s
     data = load(tmp_path)
     seen = data.images("train", 0, 99)
     assert np.ptp(seen) > 0.9 and len(np.unique(seen)) > 100
-    again = np.concatenate([data.format.conform(one, True) for one in images.read_blocks(find_images(tmp_path), 224)])
+    again = np.concatenate([data.format.conform(one) for one in images.read_blocks(find_images(tmp_path), 224)])
     assert {image.tobytes() for image in seen} <= {image.tobytes() for image in again}
 
 
@@ -119,22 +120,22 @@ def test_a_huge_image_is_refused_by_its_header(tmp_path):
             decode(tmp_path / "huge.png")
 
 
-def test_decoded_files_are_kept_privately_until_they_change(load, tmp_path, monkeypatch):
+def test_decoded_files_may_be_kept_privately_until_they_change(load, tmp_path, monkeypatch):
     monkeypatch.setattr(scanning, "KEPT_TOGETHER", 10)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     root, decoded = write_folders(tmp_path / "data", *shapes(30)), []
     Image.fromarray(RAMP).save(root / "across/0003.png")
-    first = load(root)
+    first = load(root, cache_gib=1)
     monkeypatch.setattr(images, "decode", lambda path, side: decoded.append(path) or decode(path, side))
-    assert load(root).fingerprint == first.fingerprint and not decoded
+    assert load(root, cache_gib=1).fingerprint == first.fingerprint and not decoded
     Image.fromarray(RAMP[::-1]).save(root / "across/0003.png")
-    assert load(root).fingerprint != first.fingerprint and len(decoded) == 10
+    assert load(root, cache_gib=1).fingerprint != first.fingerprint and len(decoded) == 10
     assert (tmp_path / "cache/gpnas/images").stat().st_mode & 0o077 == 0
 
 
 def test_inspect_shows_the_faults_and_loads_no_back_end(tmp_path):
     stack, labels = shapes(30)
-    write_folders(tmp_path, [*stack, stack[0], stack[1] // 2], [*labels, "blob", "lonely"])
+    write_folders(tmp_path, [*stack, stack[0], shapes(1, seed=1)[0][0]], [*labels, "blob", "lonely"])
     (tmp_path / "nothing").mkdir()
     (tmp_path / "down/bad.jpg").touch()
     Image.fromarray(RAMP).save(tmp_path / "stray.png")

@@ -54,7 +54,8 @@ def test_a_finished_run_predicts_the_same_reports_and_exports(name, tmp_path):
     assert front[-1] in gpnas.report(run).read_text()
     kind = "onnx" if name == "gp" or (FULL and "task" not in RUNS[name]) else "keras"
     gpnas.export(run, tmp_path / "new", format=kind, data=data_in(tmp_path), trust=True)
-    assert same(gpnas.load(tmp_path / "new", trust=True), answers, front[0])
+    assert same(pickle.loads(pickle.dumps(gpnas.load(tmp_path / "new", trust=True))), answers, front[0])
+    assert ("non-commercial" in (tmp_path / "new/README.md").read_text()) == (name == "backbone")
 
 
 @pytest.mark.parametrize(("name", "export"), [(name, one) for name, own in EXPORTS.items() for one in own])

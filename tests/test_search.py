@@ -266,13 +266,15 @@ def test_configs_include_and_exclude_by_name_or_family(search):
 
 
 def test_without_a_network_a_default_run_says_so_once_and_a_named_backbone_is_an_error(search, monkeypatch, caplog):
-    def offline(source, folder):
+    def offline(*_):
         raise WeightsUnavailable("no network")
 
     monkeypatch.setattr("gpnas.run.choice.locate", offline)
-    result = search(trials=12, backbones=None)
+    result = search(trials=20, backbones=None)
     assert [record.levelno for record in caplog.records] == [logging.WARNING] and "mobilenet_v3" in caplog.text
     assert not any(one["pretrained"] for one in journal(result.directory))
+    resumed = gpnas.resume(result.directory, trials=21, data=shapes(side=32), progress=False)
+    assert "without efficientnet_b0" in result.warnings[0] and resumed.warnings == result.warnings
     with pytest.raises(gpnas.UserError, match="backbone resnet18: no network"):
         search("named", trials=3, backbones=["resnet18"])
 

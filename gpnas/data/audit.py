@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpnas.data.labelled import Splits
+from gpnas.data.labelled import UNUSED, Splits
 from gpnas.data.splits import first_alike
 from gpnas.errors import UserError
 from gpnas.files import atomic, write_rows
@@ -35,9 +35,9 @@ class Audit:
                 f" {examples}. Give the images undivided, or set data.group=false if these are not patients"
             )
 
-    def refuse_unscorable(self, rows: dict[str, np.ndarray], kin: np.ndarray) -> None:
+    def refuse_unscorable(self, rows: dict[str, np.ndarray], cut: list[str], kin: np.ndarray) -> None:
         """Of the splits that gpnas has cut."""
-        if not (cut := [split for split in rows if split not in self.given]):
+        if not cut:
             return
         counts = [len(np.unique(kin[self.labels == label])) for label in range(len(self.classes))]
         unscored = sorted(set(range(len(counts))) - set(self.labels[[*rows["validation"], *rows["test"]]].tolist()))
@@ -47,17 +47,19 @@ class Audit:
             raise UserError(
                 f"too few {self.unit} to cut a {' and a '.join(poor or cut)} split:"
                 f" {', '.join(f'the class {self.classes[label]} has {counts[label]}' for label in scarce)}."
-                " Give each class three or more"
+                f" Give each class three or more{'; copies count as one, see `gpnas inspect`' * self._has_copies()}"
             )
 
     def warnings(self, rows: dict[str, np.ndarray]) -> Iterator[str]:
+        unused = len(self.labels) - sum(map(len, rows.values()))
+        outcome = f"so {unused:,} held-out images are not used" if unused else "which inflates its scores"
         for values, what in (
-            (self.given, "on two sides of your split, which inflates its scores"),
+            (self.given, f"on two sides of your split, {outcome}"),
             (self.labels, "under conflicting labels"),
         ):
             if pairs := _disagreeing(self.copies, values):
                 examples = "; ".join(f"{self.names[a]} = {self.names[b]}" for a, b in pairs[:SHOWN])
-                found = f"{len(pairs)} sets of identical images (duplicates) lie {what}"
+                found = f"{len(pairs)} sets of copies (duplicates) lie {what}"
                 yield f"{found}: {examples}. A run's splits.csv lists all"
         for label in np.flatnonzero(np.bincount(self.labels) == 1)[: 4 * SHOWN].tolist():
             yield f"the class {self.classes[label]} has one image only, too few to learn from and to score"
@@ -68,7 +70,7 @@ class Audit:
 
     def write(self, rows: dict[str, np.ndarray], path: Path) -> None:
         """Where each image went. The table is also a manifest."""
-        sides = np.empty(len(self.names), object)
+        sides = np.full(len(self.names), UNUSED, object)
         for split, own in rows.items():
             sides[own] = split
         columns: dict[str, Any] = {
@@ -80,6 +82,9 @@ class Audit:
         }
         with atomic(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
             write_rows(file, [list(columns), *zip(*columns.values(), strict=True)])
+
+    def _has_copies(self) -> bool:
+        return len(np.unique(self.copies)) < len(self.copies)
 
 
 def _names(split: str, images: Any) -> list[str]:

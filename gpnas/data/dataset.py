@@ -10,14 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from gpnas.data import sequences, sources
-from gpnas.data.images import ImageFormat
+from gpnas.data import learnt, sequences, sources
+from gpnas.data.images import ImageFormat, is_picture
 from gpnas.data.labelled import Splits
+from gpnas.data.scanning import Facts
 from gpnas.data.sequences import MAX_MOVING
 from gpnas.data.settings import READING, DataSettings
 from gpnas.data.survey import Survey
+from gpnas.errors import UserError
 from gpnas.files import write_text
 from gpnas.spec.tasks import FRAME_PREDICTION, Task
+
+SPLITS_TABLE, RUN_INDEX = "splits.csv", "run-index.npz"  # written here, for the run to keep
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,14 @@ class Dataset:
         """A number for each image, if any patient is known."""
         return self._index["patients"][self._index[split]] if "patients" in self._index else None
 
+    def kin(self, split: str) -> np.ndarray | None:
+        """A number for each image, shared by one patient's and by copies."""
+        return self._index["kin"][self._index[split]] if "kin" in self._index else None
+
+    def close(self) -> None:
+        """Windows cannot delete a file while it is mapped."""
+        vars(self).pop("_pixels", None)
+
     @cached_property
     def _pixels(self) -> np.ndarray:
         return np.load(self.folder / "images.npy", mmap_mode="r")
@@ -74,25 +86,31 @@ def read(source: Any, task: Task, settings: DataSettings, seed: int) -> Splits:
     return sequences.moving_digits(digits, settings.frames, settings.max_side, shares, seed)
 
 
-def prepare(splits: Splits, task: Task, settings: DataSettings, seed: int, folder: Path) -> Dataset:
+def prepare(
+    splits: Splits, task: Task, settings: DataSettings, seed: int, folder: Path, run_index: Path | None = None
+) -> Dataset:
+    """`run_index` is given for a run that has begun."""
     folder.mkdir(parents=True, exist_ok=True)
     # The working size is known only once every image has been seen, so decoded blocks wait in a spool.
     with tempfile.TemporaryFile(dir=folder) as spool:
         blocks = []
 
-        def hold(block: np.ndarray, from_files: bool) -> None:
+        def hold(block: np.ndarray, split: str) -> None:
             spool.write(block.data)
-            blocks.append((block.shape, block.dtype, from_files))
+            blocks.append((block.shape, block.dtype, split))
 
-        survey = Survey(splits, task, settings, seed, hold)
+        survey = Survey(splits, task, settings, seed, hold, run_index)
         survey.check()
         spool.seek(0)
-        _write_pixels(spool, blocks, survey.format, len(survey.labels), folder / "images.npy")
+        _write_pixels(spool, blocks, survey, folder / "images.npy")
     audit = survey.audit
     if task.labelled:
-        audit.write(survey.rows, folder / "splits.csv")
+        audit.write(survey.rows, folder / SPLITS_TABLE)
     index = {"labels": survey.labels, **({"patients": audit.patients} if (audit.groups != "").any() else {})}
-    np.savez(folder / "index.npz", **index, **survey.rows)  # type: ignore[arg-type]
+    np.savez(folder / "index.npz", kin=survey.kin, **index, **survey.rows)  # type: ignore[arg-type]
+    rows = np.concatenate([survey.rows[split].ravel() for split in learnt.SPLITS])
+    known = vars(learnt.Learnt.of(survey.scan, rows)) if task.labelled else {}
+    np.savez(folder / RUN_INDEX, copies=audit.copies, **survey.rows, **known)  # type: ignore[arg-type]
     content = [*survey.scan.hashes, *(array.tobytes() for array in index.values()), repr(survey.classes).encode()]
     summary = {
         "classes": survey.classes,
@@ -107,11 +125,19 @@ def prepare(splits: Splits, task: Task, settings: DataSettings, seed: int, folde
     return Dataset.open(folder)
 
 
-def _write_pixels(spool: Any, blocks: list[Any], image_format: ImageFormat, count: int, path: Path) -> None:
+def _write_pixels(spool: Any, blocks: list[Any], survey: Survey, path: Path) -> None:
+    image_format, count = survey.format, len(survey.labels)
+    fitted = set(Facts(*survey.scan.facts[survey.rows["train"].ravel()].T).itemsize.tolist())
     stored = np.dtype(np.uint8 if image_format.eight_bit else np.float32)
     with path.open("wb") as file:
         header = {"descr": stored.str, "fortran_order": False, "shape": (count, *image_format.shape)}
         np.lib.format.write_array_header_1_0(file, header)
-        for shape, dtype, from_files in blocks:
+        for shape, dtype, split in blocks:
             block = np.frombuffer(spool.read(int(np.prod(shape)) * dtype.itemsize), dtype).reshape(shape)
-            file.write(image_format.conform(block, from_files).tobytes())
+            if split != "train" or dtype.itemsize not in fitted:
+                from_files = is_picture(survey.splits[split].images[0])
+                try:
+                    block = np.stack([image_format.convert(image, from_files) for image in block])
+                except UserError as error:
+                    raise UserError(f"an image of the {split} split: {error}") from None
+            file.write(image_format.conform(block).tobytes())

@@ -1,29 +1,35 @@
-"""Find image files and decode them. Training and prediction share this code."""
+"""Find image files, in folders and zip archives, and keep count of those that cannot be read."""
 
-import logging
 import os
-import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import cv2
 import numpy as np
-from PIL import Image, ImageOps
 
-from gpnas.errors import UserError
+from gpnas.errors import UserError, logger
 
-log = logging.getLogger(__name__)
-FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM")  # no others: Pillow hands some to outside programs
-SUFFIXES = (".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".pbm", ".pgm", ".ppm")
-UNSUPPORTED = (".avif", ".dcm", ".heic", ".heif", ".jp2")  # found too, so that they are named and not passed over
-MAX_PIXELS = 80_000_000
+if TYPE_CHECKING:
+    from zipfile import ZipFile, ZipInfo
+
+log = logger(__name__)
+SUFFIXES = (
+    ".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".pbm", ".pgm", ".ppm",
+    ".avif", ".jp2", ".j2k", ".heic", ".heif", ".dcm", ".dicom",
+)  # fmt: skip
 MAX_UNREADABLE = 0.1
-
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is lower
+MAX_ZIPPED_BYTES = 1 << 30  # of one image
 
 
 class Unreadable(UserError):
     """A file that is missing, damaged, too large or of another format."""
+
+
+class Zipped(str):
+    """The path of a file as if its archive were a folder. It is read in place, so no copy is left anywhere."""
+
+    archive: ZipFile
+    entry: ZipInfo
 
 
 class Skips:
@@ -55,27 +61,45 @@ class Skips:
         ]
 
 
+def open_file(path: str | Path) -> Any:
+    if not isinstance(path, Zipped):
+        return open(path, "rb")
+    if path.entry.file_size > MAX_ZIPPED_BYTES:
+        raise ValueError(f"it unpacks to more than the limit for one image, {MAX_ZIPPED_BYTES >> 30} GiB")
+    return path.archive.open(path.entry)
+
+
 def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "@eaDir")
 
 
 def is_image_name(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES + UNSUPPORTED) and not is_hidden(name)
+    return name.lower().endswith(SUFFIXES) and not is_hidden(name)
 
 
-def find_images(folder: str | Path) -> list[str]:
-    """Every image below a folder, in sorted order, with the folder spelt as it was given."""
+def walk(folder: str | Path) -> Iterator[tuple[str, list[str], list[str]]]:
+    """Like `os.walk`, less hidden folders. A link is followed unless it leads up, or to what has a path of its own."""
 
     def refuse(error: OSError) -> None:
         raise UserError(f"cannot list the folder {error.filename}: {error.strerror}")
 
-    found, seen = [], set()
+    def leads_back(link: Path) -> bool:
+        target = link.resolve()
+        if target.is_relative_to(root):
+            return not any(map(is_hidden, target.relative_to(root).parts))
+        return any(above.resolve().is_relative_to(target) for above in link.absolute().parents)
+
+    root = Path(folder).resolve()
     for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        if (real := os.path.realpath(parent)) in seen:  # a link may lead in a circle
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if not is_hidden(name))
+        paths = [Path(parent, name) for name in sorted(folders) if not is_hidden(name)]
+        folders[:] = [path.name for path in paths if not (path.is_symlink() and leads_back(path))]
+        yield parent, folders, names
+
+
+def find_images(folder: str | Path) -> list[str]:
+    """Every image below a folder, in sorted order, with the folder spelt as it was given."""
+    found = []
+    for parent, _, names in walk(folder):
         prefix = os.path.join(parent, "")
         found += [prefix + name for name in names if is_image_name(name)]
     return sorted(found, key=lambda path: path.split(os.sep))
@@ -90,44 +114,3 @@ def list_inputs(paths: Sequence[str | Path]) -> list[str]:
             raise UserError(f"no images at {path}")
         found += own
     return found
-
-
-def decode(path: str | Path, side: int | None = None) -> np.ndarray:
-    """An upright image at its own bit depth, with one or three channels. It may shrink to twice `side`."""
-    try:
-        with Image.open(path, formats=FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            if side and min(image.size) >= 4 * side:
-                image.draft(None, (2 * side, 2 * side))
-            return np.atleast_3d(_deep_colour(path) if _is_deep_colour(image) else _pixels(image))
-    except Image.DecompressionBombError:
-        raise Unreadable(f"the image {path} is over the limit of {MAX_PIXELS:,} pixels: cut it into tiles") from None
-    except Image.UnidentifiedImageError:
-        raise Unreadable(f"cannot read the image {path}: it is damaged, or not {', '.join(FORMATS)}") from None
-    except (OSError, ValueError, SyntaxError, EOFError, cv2.error) as error:
-        raise Unreadable(f"cannot read the image {path}: {getattr(error, 'strerror', None) or error}") from error
-
-
-def _pixels(image: Image.Image) -> np.ndarray:
-    signed = image.mode == "I" and image.format == "TIFF"
-    ImageOps.exif_transpose(image, in_place=True)
-    if signed or image.mode == "F":  # these have no bit depth to scale by
-        if not np.isfinite(values := np.asarray(image, np.float32)).all():
-            raise ValueError("it holds values that are not finite")
-        return values
-    if image.mode.startswith("I"):
-        return np.asarray(image).astype(np.uint16)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(image if image.mode in ("L", "RGB") else image.convert("RGB"))
-
-
-def _is_deep_colour(image: Image.Image) -> bool:
-    """Pillow keeps only the high byte of 16-bit colour, which leaves 12-bit data with 16 levels."""
-    return image.mode == "RGB" and any("RGB;16" in str(tile.args) for tile in getattr(image, "tile", ()))
-
-
-def _deep_colour(path: str | Path) -> np.ndarray:
-    pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR)
-    return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)

@@ -1,41 +1,44 @@
-"""A table of images in CSV or TSV, as a spreadsheet saves it."""
+"""A table that lists images with their labels, as a spreadsheet or an annotation tool saves it."""
 
-import csv
-import io
 import re
-from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from unicodedata import normalize
 
 import numpy as np
 
-from gpnas.data.labelled import SPLIT_NAMES, Labelled, Splits
+from gpnas.data import sheets
+from gpnas.data.folders import split_named
+from gpnas.data.labelled import MISSING, SPLIT_NAMES, UNUSED, Labelled, Splits
+from gpnas.data.locating import locate
 from gpnas.errors import UserError
+from gpnas.files import unescaped
 
-SUFFIXES = (".csv", ".tsv")
-DELIMITERS, MOST_TITLE_ROWS = ",;\t", 20
+MOST_TITLE_ROWS, MOST_NAMED = 20, 12
+ONE_HOT = "_classes.csv"  # Roboflow's: a file name, then a column of 0 and 1 for each class
 # The headings of each column, in tiers: the first tier that the table has decides.
 HEADINGS = {
-    "path": (("path",), ("image_path", "file_path", "filepath"), ("file", "filename", "file_name", "image")),
-    "label": (("label",), ("class", "target", "category", "diagnosis")),
+    "path": (
+        ("path",),
+        ("image_path", "file_path", "filepath"),
+        ("file", "filename", "file_name", "image"),
+        ("image_id", "imageid", "image_name", "img", "img_id", "img_name"),
+        ("id",),
+    ),
+    "label": (("label",), ("class", "target", "category", "diagnosis"), ("labels", "class_name")),
     "group": (("group", "patient", "patient_id", "subject", "subject_id"), ("case", "case_id"), ("slide", "slide_id")),
     "split": (("split",), ("set", "subset")),
 }
-Table = list[tuple[int, list[str]]]  # each row's line number and cells
 
 
 class Manifest:
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            text = path.read_text(encoding="utf-8-sig")
-            table: Table = next(_tables(text), [(0, [])])
-        except (OSError, UnicodeError, csv.Error) as error:
-            raise UserError(f"cannot read {path} as CSV or TSV in UTF-8: {error}") from error
-        self.header, *self.rows = table
-        self.headings = list(map(_heading, self.header[1]))
-        if not self.headings:
-            raise UserError(f"{path} needs a header row with the columns path and label")
+            (_, self.header), *self.rows = self._table()
+        except OSError as error:
+            raise UserError(f"cannot read {path}: {error.strerror}") from error
+        self.headings = list(map(_heading, self.header))
         if not self.rows:
             raise UserError(f"{path} lists no images")
         for line, cells in self.rows:
@@ -47,19 +50,40 @@ class Manifest:
 
     def splits(self, group: str | bool) -> Splits:
         """`group` names the column of the groups, or says whether to look for one."""
-        paths = [str(self.path.parent / cell.replace("\\", "/")) for cell in self._column("path")]
-        labels = np.array(self._labels())
+        labels = np.array(self._one_hot() if self.path.name == ONE_HOT else self._labels())
         groups = self._cells(_heading(group)) if isinstance(group, str) else self._column("group") if group else []
-        given = self._column("split") or ["train"] * len(paths)
-        if unknown := sorted({name for name in given if name.lower() not in SPLIT_NAMES}):
+        known, given = {**SPLIT_NAMES, UNUSED: UNUSED}, self._column("split")
+        if unknown := sorted({name for name in given if name.lower() not in known}):
             raise UserError(f"a split in {self.path} must be train, val or test, not {unknown[0]!r}")
-        names, splits = np.array([SPLIT_NAMES[name.lower()] for name in given]), {}
-        for split in sorted(set(names.tolist())):
+        names, splits = np.array([known[name.lower()] for name in given or ["train"] * len(labels)]), {}
+        hints = names.tolist() if given else [split_named(self.path.stem)] * len(labels)
+        paths = locate(self.path, self._column("path"), labels.tolist(), hints)
+        for split in sorted(set(names.tolist()) - {UNUSED}):
             rows = np.flatnonzero(names == split)
             splits[split] = Labelled(
                 [paths[at] for at in rows], labels[rows], np.array(groups)[rows] if groups else None
             )
         return splits
+
+    def _table(self) -> list[tuple[int, list[str]]]:
+        """The numbered rows from the header on."""
+        roles, widest = ("path",) if self.path.name == ONE_HOT else ("path", "label"), list[str]()
+        for rows in sheets.readings(self.path):
+            for row in islice(rows, MOST_TITLE_ROWS):
+                headings, widest = set(map(_heading, row[1])), max(widest, list(filter(None, row[1])), key=len)
+                if all(any(headings.intersection(tier) for tier in HEADINGS[role]) for role in roles):
+                    return [row, *rows]
+        found = ", ".join(repr(cell[:40]) for cell in widest[:MOST_NAMED]) or "none"
+        raise UserError(f"{self.path} needs a header row with the columns path and label; its columns are {found}")
+
+    def _one_hot(self) -> list[str]:
+        labels = []
+        for line, cells in self.rows:
+            marked = [name for name, cell in zip(self.header[1:], cells[1:], strict=False) if cell == "1"]
+            if len(marked) != 1 or marked == ["Unlabeled"]:
+                raise UserError(f"line {line} of {self.path} must mark one class, not {marked}")
+            labels += marked
+        return labels
 
     def _labels(self) -> list[str]:
         """`Tumour` beside `tumour` is more likely a slip than a class. `A` beside `a` may be meant."""
@@ -85,21 +109,10 @@ class Manifest:
     def _cells(self, heading: str) -> list[str]:
         at = self.headings.index(heading)
         for line, cells in self.rows:
-            if not "".join(cells[at : at + 1]):
-                raise UserError(f"line {line} of {self.path} has no {self.header[1][at]}")
-        return [cells[at] for _, cells in self.rows]
+            if MISSING.fullmatch(cell := "".join(cells[at : at + 1])):
+                raise UserError(f"line {line} of {self.path} has no {self.header[at]}{f' ({cell})' * bool(cell)}")
+        return [unescaped(cells[at]) for _, cells in self.rows]
 
 
 def _heading(cell: str) -> str:
     return re.sub(r"[\s-]+", "_", cell.lower())
-
-
-def _tables(text: str) -> Iterator[Table]:
-    """The numbered rows from the header on, for each delimiter that gives a header."""
-    for delimiter in DELIMITERS:
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        rows = ((reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip())
-        for _, row in zip(range(MOST_TITLE_ROWS), rows, strict=False):
-            headings = set(map(_heading, row[1]))
-            if all(any(headings.intersection(tier) for tier in HEADINGS[role]) for role in ("path", "label")):
-                yield [row, *rows]

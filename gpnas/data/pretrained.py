@@ -1,6 +1,7 @@
 """Finding, fetching and reading the weights of pretrained backbones."""
 
 import logging
+import sys
 import threading
 import time
 import warnings
@@ -25,15 +26,15 @@ class WeightsUnavailable(UserError):
     """A backbone's weights cannot be found, downloaded or read."""
 
 
-def locate(pretrained: Pretrained, folder: Path | None = None) -> Path:
+def locate(pretrained: Pretrained, folder: Path | None = None, progress: bool = False) -> Path:
     """A readable weights file: the source if it is one, else from `folder` alone, else cached or downloaded."""
     source = pretrained.source
     if source.endswith(".safetensors"):
         path = Path(source).expanduser()
     elif folder is not None:
-        path = _in_folder(source, Path(folder).expanduser())
+        path = _in_folder(source, pretrained.revision, Path(folder).expanduser())
     else:
-        path = _in_cache(source) or _download(source)
+        path = _in_cache(source, pretrained.revision) or _download(source, pretrained.revision, progress)
     open_weights(path)
     return path
 
@@ -79,7 +80,7 @@ class _LazyWeights(Mapping[str, np.ndarray]):
         return len(self._names)
 
 
-def _in_folder(source: str, folder: Path) -> Path:
+def _in_folder(source: str, revision: str | None, folder: Path) -> Path:
     name = source.rpartition("/")[2]
     places = (folder / f"{name}.safetensors", folder / name / FILE_NAME, folder / source / FILE_NAME)
     for place in places:
@@ -87,37 +88,42 @@ def _in_folder(source: str, folder: Path) -> Path:
             return place
     cause = f"does not hold {source}" if folder.is_dir() else "is not a folder"
     raise WeightsUnavailable(
-        f"`weights` names {folder}, which {cause}: save {_address(source)} as {places[0]}, "
+        f"`weights` names {folder}, which {cause}: save {_address(source, revision)} as {places[0]}, "
         "or leave `weights` out to download it"
     )
 
 
-def _in_cache(source: str) -> Path | None:
+def _in_cache(source: str, revision: str | None) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
     try:
-        found = try_to_load_from_cache(source, FILE_NAME)
+        found = try_to_load_from_cache(source, FILE_NAME, revision=revision)
     except ValueError as error:
         raise WeightsUnavailable(
             f"{source!r} is no source of weights: name a Hugging Face repository or a .safetensors file"
         ) from error
     except OSError as error:
-        raise _not_fetched(source, f"the Hugging Face cache cannot be read ({error})") from error
+        raise _not_fetched(source, revision, f"the Hugging Face cache cannot be read ({error})") from error
     return Path(found) if isinstance(found, str) else None
 
 
-def _download(source: str) -> Path:
+def _download(source: str, revision: str | None, progress: bool) -> Path:
     from huggingface_hub import constants, hf_hub_download
+    from tqdm.auto import tqdm
 
     if constants.HF_HUB_OFFLINE:
-        raise _not_fetched(source, "they are not cached and HF_HUB_OFFLINE is set", "unset it")
+        raise _not_fetched(source, revision, "they are not cached and HF_HUB_OFFLINE is set", "unset it")
     with _quiet():
         if cause := _outage(constants.ENDPOINT):
-            raise _not_fetched(source, f"they are not cached and {constants.ENDPOINT} cannot be reached ({cause})")
+            raise _not_fetched(
+                source, revision, f"they are not cached and {constants.ENDPOINT} cannot be reached ({cause})"
+            )
+        if progress:
+            print(f"downloading {source}; the clock starts afterwards", file=sys.stderr, flush=True)
         try:
-            return Path(hf_hub_download(source, FILE_NAME))
+            return Path(hf_hub_download(source, FILE_NAME, revision=revision, tqdm_class=tqdm if progress else None))
         except Exception as error:  # what it raises depends on its version, its HTTP client and its transfer protocol
-            raise _not_fetched(source, f"the download failed ({_brief(error)})", "try again") from error
+            raise _not_fetched(source, revision, f"the download failed ({_brief(error)})", "try again") from error
 
 
 def _outage(endpoint: str) -> str | None:
@@ -162,16 +168,18 @@ def _quiet() -> Iterator[None]:
                 utils.enable_progress_bars()
 
 
-def _address(source: str) -> str:
-    return f"https://huggingface.co/{source}/resolve/main/{FILE_NAME}"
+def _address(source: str, revision: str | None) -> str:
+    return f"https://huggingface.co/{source}/resolve/{revision or 'main'}/{FILE_NAME}"
 
 
 def _brief(error: Exception) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
-def _not_fetched(source: str, cause: str, remedy: str = "run once with a network") -> WeightsUnavailable:
+def _not_fetched(
+    source: str, revision: str | None, cause: str, remedy: str = "run once with a network"
+) -> WeightsUnavailable:
     return WeightsUnavailable(
-        f"no weights for {source}: {cause}; {remedy}, or save {_address(source)} as "
+        f"no weights for {source}: {cause}; {remedy}, or save {_address(source, revision)} as "
         f"{source.rpartition('/')[2]}.safetensors in a folder and name that folder under `weights`"
     )

@@ -1,4 +1,4 @@
-"""Find labelled images: class folders, .npz, IDX or .mat files, arrays, or a data set by name."""
+"""Find labelled images: class folders, a zip of them, .npz, IDX or .mat files, arrays, or a data set by name."""
 
 import gzip
 import re
@@ -7,18 +7,24 @@ import sys
 import tempfile
 import zipfile
 import zlib
+from collections.abc import Collection
+from contextlib import suppress
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gpnas.data.image_files import find_images, is_hidden, is_image_name, list_inputs
+from gpnas import memory
+from gpnas.data.folders import Folder, read_classes, split_folders
 from gpnas.data.labelled import SPLIT_NAMES, Labelled, Splits, paired, unlabelled
 from gpnas.errors import UserError
 
 KERAS_DATASETS = ("cifar10", "cifar100", "fashion_mnist", "mnist")
 NAMED_DATASETS = ("digits", *KERAS_DATASETS)
 IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
+# A file of arrays is read whole. One that is over both of these is refused unread.
+MAX_INFLATION, MAX_INFLATED = 100, 1 << 30
 
 # Run in a process of its own, so that the coordinator loads no back end.
 FETCH_KERAS_DATASET = """
@@ -28,7 +34,7 @@ numpy.savez(sys.argv[2], x_train=x, y_train=y, x_test=x_test, y_test=y_test)
 """
 
 
-def read(source: Any, labelled: bool = True) -> Splits:
+def read(source: Any, labelled: bool = True, known: Collection[str] = ()) -> Splits:
     """`source` is a path, a name in NAMED_DATASETS, or (images, labels[, groups]). Unlabelled, it may be an array."""
     if not labelled and isinstance(source, np.ndarray):
         return {"train": unlabelled(source)}
@@ -40,47 +46,32 @@ def read(source: Any, labelled: bool = True) -> Splits:
     if source in NAMED_DATASETS:
         return _read_named(str(source))
     if path.is_dir():
-        reader = _read_classes if labelled else _read_images
-        return _read_idx(path) or _read_mats(path) or {name: reader(one) for name, one in split_folders(path).items()}
+        return _read_idx(path) or _read_mats(path) or _read_folder(Folder.read(path), labelled, known)
+    if path.is_file() and path.suffix.lower() == ".zip":
+        return _read_folder(Folder.unzip(path), labelled, known)
     if path.is_file() and path.suffix.lower() == ".mat":
         return {"train": _read_mat(path)}
     if path.is_file() and path.suffix.lower() == ".npz":
         return _read_npz(path, labelled)
     if path.is_file():
-        raise UserError(f"{path} is not a data set: give class folders, IDX or .mat files, an .npz file or a manifest")
+        raise UserError(f"{path} is not a data set: give class folders, a .zip, IDX, .mat or .npz files, or a manifest")
     raise UserError(f"no data at {path}: give a folder, an .npz file, or one of {', '.join(NAMED_DATASETS)}")
 
 
-def _subfolders(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if path.is_dir() and not is_hidden(path.name))
+def _read_folder(root: Folder, labelled: bool, known: Collection[str]) -> Splits:
+    if labelled:
+        return read_classes(root, known)
+    if not root.images:
+        raise UserError(f"no images at {root.path}")
+    return {split: unlabelled(folder.images) for split, folder in split_folders(root)[0].items()}
 
 
-def split_folders(root: Path) -> dict[str, Path]:
-    folders = _subfolders(root)
-    splits = {SPLIT_NAMES[path.name.lower()]: path for path in folders if path.name.lower() in SPLIT_NAMES}
-    # A class may be called "train". A split has folders inside, or only other splits beside it.
-    if not any(_subfolders(path) for path in splits.values()) and not 1 < len(splits) == len(folders):
-        return {"train": root}
-    if strays := [path.name for path in folders if path not in splits.values() and find_images(path)]:
-        raise UserError(f"{root} has split folders and also {', '.join(strays)}: keep one each of train, val and test")
-    return splits
-
-
-def _read_images(root: Path) -> Labelled:
-    return unlabelled(list_inputs([root]))
-
-
-def _read_classes(root: Path) -> Labelled:
-    files = {folder.name: find_images(folder) for folder in _subfolders(root)}
-    if not any(files.values()):
-        raise UserError(
-            f"no labelled images in {root}: put each class's images in a folder named after it, or give a manifest"
-        )
-    labels = [name for name, paths in files.items() for _ in paths]
-    notes = [f"the class {name} is empty, and is left out: {root / name}" for name, paths in files.items() if not paths]
-    if loose := sorted(path.name for path in root.iterdir() if is_image_name(path.name)):
-        notes.append(f"{len(loose)} images in {root} are in no class's folder, and are left out, such as {loose[0]}")
-    return Labelled([path for paths in files.values() for path in paths], np.array(labels), notes=tuple(notes))
+def _check_inflation(path: Path, size: int) -> None:
+    found = f"{path} unpacks to {size / 2**30:.1f} GiB, which is over the limit"
+    if size > max(MAX_INFLATED, MAX_INFLATION * path.stat().st_size):
+        raise UserError(f"{found} of {MAX_INFLATION} times its size: save it uncompressed, or as image files")
+    if size > memory.available():
+        raise UserError(f"{found} of the memory that is free: give the images as files, which are read in turn")
 
 
 def _read_npz(path: Path, labelled: bool = True) -> Splits:
@@ -88,6 +79,7 @@ def _read_npz(path: Path, labelled: bool = True) -> Splits:
     found: dict[str, dict[str, np.ndarray]] = {}
     try:
         with np.load(path, allow_pickle=False) as archive:
+            _check_inflation(path, sum(entry.file_size for entry in archive.zip.infolist()))
             names = list(archive)
             for name in names:
                 words = name.lower().split("_")
@@ -98,7 +90,9 @@ def _read_npz(path: Path, labelled: bool = True) -> Splits:
                 )
                 if len(roles) == 1 and len(splits) <= 1 and all(splits):
                     found.setdefault(str(splits[0]) if splits else "train", {})[roles[0]] = archive[name]
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+    except UserError:
+        raise
+    except (OSError, ValueError, TypeError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise UserError(f"cannot read {path}: {error}") from error
     if found and not labelled and all("images" in pair for pair in found.values()):
         return {
@@ -123,9 +117,11 @@ def _read_idx(folder: Path) -> Splits:
 
 def _idx_array(path: Path) -> np.ndarray:
     try:
-        raw = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-        shape = np.frombuffer(raw, ">u4", count=raw[3], offset=4)
-        return np.frombuffer(raw, IDX_TYPES[raw[2]], offset=4 + 4 * raw[3]).reshape(shape)
+        with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
+            magic = file.read(4)
+            kind, shape = np.dtype(IDX_TYPES[magic[2]]), np.frombuffer(file.read(4 * magic[3]), ">u4").tolist()
+            _check_inflation(path, size := prod(shape) * kind.itemsize)
+            return np.frombuffer(file.read(size + 1), kind).reshape(shape)
     except (OSError, ValueError, LookupError, EOFError, zlib.error) as error:
         raise UserError(f"cannot read the IDX file {path}: {error}") from error
 
@@ -138,9 +134,15 @@ def _read_mats(folder: Path) -> Splits:
 
 def _read_mat(path: Path) -> Labelled:
     """`X` has the images along its last axis. SVHN writes the digit 0 as 10."""
-    from scipy.io import loadmat
+    from scipy.io import loadmat, whosmat
     from scipy.io.matlab import MatReadError
 
+    size = 0
+    with suppress(
+        MatReadError, OSError, ValueError, TypeError, LookupError, NotImplementedError, zlib.error
+    ):  # named below
+        size = sum(prod(shape) * np.dtype(kind).itemsize for name, shape, kind in whosmat(path) if name in ("X", "y"))
+    _check_inflation(path, size)
     try:
         arrays = loadmat(path, variable_names=["X", "y"])
         images, labels = np.moveaxis(arrays["X"], -1, 0), arrays["y"].ravel()
@@ -158,7 +160,8 @@ def _read_named(name: str) -> Splits:
         return {"train": paired(digits.images, digits.target)}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "data.npz")
-        fetch = subprocess.run([sys.executable, "-c", FETCH_KERAS_DATASET, name, path], capture_output=True, text=True)
+        command = [sys.executable, "-P", "-c", FETCH_KERAS_DATASET, name, str(path)]
+        fetch = subprocess.run(command, capture_output=True, text=True)
         if fetch.returncode:
             cause = fetch.stderr.strip().rpartition("\n")[2]
             raise UserError(f"keras.datasets could not load {name} ({cause}); pass a local copy with --data")

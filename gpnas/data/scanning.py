@@ -13,14 +13,19 @@ import numpy as np
 
 from gpnas.data.cache import ArrayCache
 from gpnas.data.image_files import Skips
-from gpnas.data.images import ImageFormat, Images, are_files, read_blocks, white_level
+from gpnas.data.images import ImageFormat, Images, are_files, read_blocks
 from gpnas.data.labelled import Splits
+from gpnas.data.scales import lies_within, white_level
 from gpnas.data.settings import DataSettings
+from gpnas.data.signatures import thumbnails
 from gpnas.errors import UserError
 from gpnas.files import user_folder
 
 KEPT_TOGETHER = 512  # files in one entry of the cache; a data set with fewer is not worth keeping
-DECODER = 1  # raise it when decoding changes, to leave old entries behind
+DECODER = 2  # raise it when decoding changes, to leave old entries behind
+
+
+Sink = Callable[[np.ndarray, str], None]  # takes a block of pixels and its split
 
 
 class Facts(NamedTuple):
@@ -35,16 +40,17 @@ class Facts(NamedTuple):
 
 
 class Scan:
-    """`splits` are those given, less the files that cannot be read. `sink(block, from_files)` gets the pixels."""
+    """`splits` are those given, less the files that cannot be read."""
 
-    def __init__(
-        self, splits: Splits, settings: DataSettings, may_skip: bool, sink: Callable[[np.ndarray, bool], None]
-    ) -> None:
-        self.settings, self.hashes, facts = settings, list[bytes](), []
+    def __init__(self, splits: Splits, settings: DataSettings, frames: bool = False, sink: Sink | None = None) -> None:
+        """Of a sequence's `frames` none may be skipped, and none needs a thumbnail."""
+        self.settings, self.hashes, facts, small = settings, list[bytes](), [], []
         self.skips = Skips(sum(len(part.labels) for part in splits.values()), settings.max_unreadable)
-        for part in splits.values():
-            for block in map(np.ascontiguousarray, self._blocks(part.images, self.skips if may_skip else None)):
-                sink(block, are_files(part.images))
+        for split, part in splits.items():
+            for block in map(np.ascontiguousarray, self._blocks(part.images, None if frames else self.skips)):
+                if sink:
+                    sink(block, split)
+                small.append(thumbnails(block[:0] if frames else block))
                 facts.append(_facts(block))
                 self.hashes += [hashlib.sha256(image.data).digest() for image in block]
         self.splits = splits
@@ -52,7 +58,7 @@ class Scan:
             self.splits = {split: part.only(self.skips.kept(part.images)) for split, part in splits.items()}
         if empty := [split for split, part in self.splits.items() if not len(part.labels)]:
             raise UserError(f"no image of the {empty[0]} split can be read")
-        self.facts = np.concatenate(facts)
+        self.facts, self.thumbnails = np.concatenate(facts), np.concatenate(small)
 
     def fit_format(self, rows: np.ndarray) -> ImageFormat:
         facts = Facts(*self.facts[rows].T)
@@ -66,9 +72,11 @@ class Scan:
         deep_range = ImageFormat.deep_range
         if (deep := facts.itemsize == 2).any():
             low, high = extent(deep)
-            white = int(white_level(min(high, 65535)))
+            white = white_level(high)
             deep_range = (0, white) if high - low > white / 4 else (low, high)
-        return ImageFormat(shape, self.settings.max_side, bool((facts.itemsize == 1).all()), value_range, deep_range)
+        dim = bool((peaks := facts.high[facts.high > 0]).size and lies_within(0, peaks.min(), 1))
+        eight_bit, mixed = bool((facts.itemsize == 1).all()), bool(floats.any() and deep.any())
+        return ImageFormat(shape, self.settings.max_side, eight_bit, value_range, deep_range, dim, mixed)
 
     def _blocks(self, images: Images, skips: Skips | None) -> Iterator[np.ndarray]:
         side, room = self.settings.max_side, int(self.settings.cache_gib * 2**30)

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpnas.data import readers
-from gpnas.data.image_files import find_images
+from gpnas.data.folders import Folder, split_folders
 from gpnas.data.images import read_blocks, resize
 from gpnas.data.labelled import Labelled, Splits, unlabelled
 from gpnas.errors import UserError
@@ -22,7 +21,7 @@ def read(source: Any) -> Splits:
         return {"train": _from_array(np.asarray(source))}
     path = Path(source)
     if path.is_dir():
-        return {split: _from_folders(folder) for split, folder in readers.split_folders(path).items()}
+        return {split: _from_folders(folder) for split, folder in split_folders(Folder.read(path))[0].items()}
     if path.suffix.lower() != ".npy":
         raise UserError(
             f"no sequences at {source}: give an .npy file or folders of frames, or set data.moving_digits to make some"
@@ -105,14 +104,15 @@ def _stacked(clips: np.ndarray) -> Labelled:
     return unlabelled(clips.reshape(-1, *clips.shape[2:]), names)
 
 
-def _from_folders(root: Path) -> Labelled:
+def _from_folders(folder: Folder) -> Labelled:
     """Each folder that holds images is a sequence, in natural order: frame 2 comes before frame 10."""
 
     def place(path: str) -> tuple[str, list[Any]]:
         pieces = re.split(r"(\d+)", os.path.basename(path))
         return os.path.dirname(path), [int(piece) if at % 2 else piece for at, piece in enumerate(pieces)]
 
-    if not (paths := sorted(find_images(root), key=place)):
+    root = folder.path
+    if not (paths := sorted(folder.images, key=place)):
         raise UserError(f"no images in {root}: put each sequence's frames in a folder of its own")
     return unlabelled(
         paths, np.array([os.path.relpath(Path(path).parent, Path(os.path.abspath(root)).parent) for path in paths])

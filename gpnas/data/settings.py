@@ -14,7 +14,7 @@ READING = {"group", "labels", "magnification", "positive"}  # a model keeps thes
 class DataSettings(Section):
     path: str | list[str] | None = Field(
         default=None,
-        description="Class folders, a manifest, IDX files, an .npz file, a data set's name, or a list of them to join.",
+        description="Class folders, a zip, a manifest, IDX or .npz files, a data set's name, or a list to join.",
     )
     group: str | Literal[False] | None = Field(
         default=None,
@@ -36,12 +36,15 @@ class DataSettings(Section):
         default=2000, ge=1, description="Caps that share, in images: each finalist scores them all."
     )
     test: float = Field(default=0.15, gt=0, lt=0.5, description="Share held out for the test, if the data has none.")
+    near_copies: bool = Field(
+        default=True, description="Keep [near copies](data.md#copies) on one side of every split, as exact ones are."
+    )
     max_side: int = Field(default=224, ge=8, description="Caps the longer side of the working size, in pixels.")
     max_unreadable: float = Field(
         default=MAX_UNREADABLE, ge=0, lt=1, description="Share of the files that may be skipped as unreadable."
     )
     cache_gib: float = Field(
-        default=2.0, ge=0, description="Caps the [decoded files](data.md#speed) kept between runs; 0 keeps none."
+        default=0, ge=0, description="Keep this much of the [decoded files](data.md#speed) between runs."
     )
     frames: int = Field(
         default=10, ge=1, le=100, description="A frame predictor reads this many, and predicts as many."

@@ -1,46 +1,66 @@
 """All that is known of a data set before any training: what `run` checks, and `inspect` shows."""
 
 import hashlib
+import re
 from collections import Counter
-from collections.abc import Callable
 from itertools import accumulate
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gpnas.data import sequences
+from gpnas.data import near_copies, sequences
 from gpnas.data.audit import SHOWN, Audit
 from gpnas.data.labelled import SPLITS, Splits
-from gpnas.data.scanning import Facts, Scan
+from gpnas.data.scanning import Facts, Scan, Sink
 from gpnas.data.settings import DataSettings
 from gpnas.data.splits import first_alike, hold_out, interleave, kinship
 from gpnas.errors import UserError
+from gpnas.files import read_arrays
 from gpnas.spec.tasks import FRAME_PREDICTION, Task
+
+SIBLING = re.compile(r"([^/\\]+)\.rf\.[0-9a-f]{16,}\.\w+$")  # Roboflow names each augmented copy after its original
 
 
 class Survey:
+    """`index` is that of a run that has begun, whose splits stand whatever this release would make of the data."""
+
     def __init__(
         self,
         splits: Splits,
         task: Task,
         settings: DataSettings,
         seed: int,
-        sink: Callable[[np.ndarray, bool], None] = lambda block, from_files: None,
+        sink: Sink | None = None,
+        index: Path | None = None,
     ) -> None:
         if "train" not in splits:
             raise UserError(f"the data has no train split, only {' and '.join(splits)}")
         self.task, self.frames = task, settings.frames if task is FRAME_PREDICTION else 0
         # These two raise for what the names alone give away, before the slow part.
         _examples(splits, self.frames), _number_labels(splits, task.labelled)
-        self.scan = Scan(splits, settings, not self.frames, sink)  # a sequence with a frame missing would be wrong
+        self.scan = Scan(splits, settings, bool(self.frames), sink)
         self.splits, hashes = self.scan.splits, self.scan.hashes
+        kept = read_arrays(index) if index and index.exists() else None
+        if kept and len(kept["copies"]) != len(hashes):
+            raise UserError("the data has changed since the run began")
+        exact = bool(self.frames or index)  # gpnas 0.1 wrote no index, and knew only exact copies
         self.classes, self.labels = _number_labels(self.splits, task.labelled)
-        self.audit = audit = Audit(self.splits, self.classes, self.labels, first_alike(hashes))
+        copies = kept["copies"] if kept else first_alike(hashes)
+        self.audit = audit = Audit(self.splits, self.classes, self.labels, copies)
+        if settings.near_copies and not exact:
+            siblings = first_alike(map(_original, audit.names, self.labels.tolist(), strict=True))
+            audit.copies = first_alike((1 + kinship(near_copies.find(self.scan.thumbnails, copies), siblings)).tolist())
         self.kin = (
             first_alike(_sequence_hashes(splits, hashes)) if self.frames else kinship(audit.copies, audit.patients)
         )
         examples = _examples(self.splits, self.frames)
-        self.rows = _divide(examples, self.labels, self.kin, settings, np.random.default_rng(seed))
+        examples = examples if exact else _without_copies(examples, audit.copies, self.labels)
+        self.cut = [split for split in SPLITS if split not in examples]
+        if kept:
+            self.rows = {split: kept[split] for split in SPLITS}
+        else:
+            self.rows = _divide(examples, self.labels, self.kin, settings, np.random.default_rng(seed))
         self.sizes = {split: len(own) for split, own in self.rows.items()}
         self.format = self.scan.fit_format(self.rows["train"].ravel())
 
@@ -48,7 +68,7 @@ class Survey:
         """Raises UserError if no run could be trusted on these splits."""
         if self.task.labelled:
             self.audit.refuse_shared_patients()
-            self.audit.refuse_unscorable(self.rows, self.kin)
+            self.audit.refuse_unscorable(self.rows, self.cut, self.kin)
         elif empty := [split for split, size in self.sizes.items() if not size]:
             raise UserError(f"too few distinct {'sequences' if self.frames else 'images'} to cut a {empty[0]} split")
 
@@ -74,7 +94,7 @@ class Survey:
             "sizes": {f"{height}x{width}": count for (height, width), count in sizes.most_common()},
             "shape": self.format.shape,
             "splits": {
-                split: {"images": len(own), "given": split in self.splits, "classes": self._counts(self.labels[own])}
+                split: {"images": len(own), "given": split not in self.cut, "classes": self._counts(self.labels[own])}
                 for split, own in self.rows.items()
             },
             "groups": len(set(audit.groups.tolist()) - {""}),
@@ -96,6 +116,20 @@ def _examples(splits: Splits, frames: int) -> dict[str, np.ndarray]:
         examples[split] = start + (sequences.windows(part, frames) if frames else np.arange(len(part.labels)))
         start += len(part.labels)
     return examples
+
+
+def _original(name: str, label: int) -> tuple[str, int] | None:
+    return (match[1], label) if ".rf." in name and (match := SIBLING.search(name)) else None
+
+
+def _without_copies(given: dict[str, np.ndarray], copies: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
+    """The user's splits, less each held-out image that an earlier split has. One with too little left is cut anew."""
+    kept = {"train": given["train"]}
+    for split in filter(given.__contains__, ("test", "validation")):
+        rest = (own := given[split])[~np.isin(copies[own], copies[np.concatenate(list(kept.values()))])]
+        if len(np.unique(labels[rest])) >= min(2, len(np.unique(labels[own]))):
+            kept[split] = rest
+    return kept
 
 
 def _sequence_hashes(splits: Splits, hashes: list[bytes]) -> list[bytes]:

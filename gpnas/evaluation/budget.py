@@ -44,6 +44,7 @@ class Decisions:
     finished: bool = False
     elapsed: float = 0.0
     stages: dict[str, float] = field(default_factory=dict)  # seconds in which nothing trained, by cause
+    warnings: list[str] = field(default_factory=list)  # about backbones that were left out
 
     @classmethod
     def read(cls, path: Path) -> Decisions:

@@ -1,6 +1,6 @@
 """Send jobs to a Dask cluster that shares no files with this machine."""
 
-import logging
+import shutil
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import replace
@@ -12,14 +12,14 @@ from uuid import uuid4
 
 from pydantic import Field
 
-from gpnas.errors import UserError
+from gpnas.errors import UserError, logger
 from gpnas.evaluation import outpost
 from gpnas.evaluation.pool import Dispatcher, Lost
 from gpnas.files import atomic
 from gpnas.spec.section import Section
 from gpnas.training.jobs import Workplace
 
-log = logging.getLogger(__name__)
+log = logger(__name__)
 PIECE_BYTES = 8 << 20  # files travel inside tasks, which Dask wants small
 POLL_SECONDS, CONNECT_SECONDS = 0.5, 10
 
@@ -92,11 +92,12 @@ class RemoteSlot:
         elif job and name == "train" and files:
             with atomic(self.checkpoints / made, durable=True) as partial:
                 partial.write_bytes(files[made])
-        elif job and files and not job.folder.exists():
+        elif job and files:
             with atomic(job.folder) as partial:
                 partial.mkdir()
                 for file, content in files.items():
                     (partial / Path(file).name).write_bytes(content)
+                shutil.rmtree(job.folder, ignore_errors=True)
         return answer
 
     def interrupt(self) -> None:

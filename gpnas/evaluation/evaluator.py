@@ -1,6 +1,5 @@
 """Score genomes of any method: vet them, screen them briefly, and train the promising ones on."""
 
-import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -13,7 +12,7 @@ from typing import Any
 
 from deap import base
 
-from gpnas.errors import InvalidCandidate
+from gpnas.errors import InvalidCandidate, logger
 from gpnas.evaluation.budget import BudgetSpent
 from gpnas.evaluation.genome import Genome
 from gpnas.evaluation.heredity import Heredity, on_merit
@@ -26,10 +25,11 @@ from gpnas.spec.candidate import Candidate
 from gpnas.spec.plan import Plan, Planner
 from gpnas.training.jobs import HUNG
 
-log = logging.getLogger(__name__)
+log = logger(__name__)
 HAND_MADE_OVERLOAD = 10.0  # a genome that no guard has vetted may be this many times too slow
 COMPLETION_SHARE = 0.8  # of the time that is left, at most
 LEAST_SETUP_PACE = 0.3  # of the modelled time
+LAST_RESORT_SECONDS = 120
 SPARE_WEIGHTS = 12  # of each rung, the next in line for more training
 
 
@@ -109,6 +109,9 @@ class Evaluator:
                 orders.append(self._screening(individual, plan))
         orders.sort(key=lambda order: (-order.rung, -self.schedule.modelled(order.plan, order.effort)))
         complete = self.run(orders, cutoff)
+        for order in sorted(orders, key=lambda order: order.entry.number):
+            if not self._screened:  # however little time there was, a run must end with a model
+                self.run([replace(order, effort=replace(order.effort, seconds=None), timeout=LAST_RESORT_SECONDS)])
         self.generation += 1
         if not complete or len(self.entries) >= room or (self.cutoff and not orders):
             raise BudgetSpent

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from dataclasses import dataclass
 
-import psutil
+from gpnas import memory
 
 WORKER_BYTES = 3 << 29
 WORKERS_PER_GPU = 3  # small networks leave a GPU mostly idle
@@ -31,7 +31,7 @@ class Hardware:
 
     def default_workers(self) -> int:
         wanted = WORKERS_PER_GPU * len(self.gpus) or MAX_CPU_WORKERS
-        return max(1, len(self.gpus), min(wanted, self.cores, psutil.virtual_memory().total // WORKER_BYTES))
+        return max(1, len(self.gpus), min(wanted, self.cores, memory.total() // WORKER_BYTES))
 
 
 def find_gpus() -> tuple[Gpu, ...]:
@@ -43,6 +43,7 @@ def find_gpus() -> tuple[Gpu, ...]:
     rows = [row for line in answer.stdout.splitlines() if len(row := line.split(", ")) == 3]
     if answer.returncode or not rows:
         return ()
-    modern = all(float(capability) >= 8 for _, _, capability in rows)
+    majors = [capability.partition(".")[0] for _, _, capability in rows]  # some drivers say [N/A]
+    modern = all(major.isdecimal() and int(major) >= 8 for major in majors)
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(index for index, _, _ in rows))
     return tuple(Gpu(name, modern) for name in visible.replace(" ", "").split(",") if name not in ("", "-1"))

@@ -7,10 +7,11 @@ from weakref import WeakSet
 
 from gpnas.evaluation.genome import Ancestor, Genome
 from gpnas.evaluation.journal import Entry, Trial
-from gpnas.evaluation.objectives import ERRORS, Objectives
+from gpnas.evaluation.objectives import Objectives
 from gpnas.evaluation.schedule import PLAYOFF, PROMOTED, SCREEN, Schedule
 from gpnas.spec.morphisms import labelled_origins, likely_origins
 from gpnas.spec.plan import Plan
+from gpnas.spec.scores import ERRORS
 from gpnas.spec.tasks import LOSSES
 from gpnas.training.jobs import Parent, Trained
 

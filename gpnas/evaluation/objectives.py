@@ -9,10 +9,10 @@ from deap import base
 from pydantic import Field
 
 from gpnas.evaluation.journal import Trial
+from gpnas.spec.scores import ERRORS
 from gpnas.spec.section import Section
 from gpnas.spec.tasks import Task, loss_of
 
-ERRORS = {"error": "accuracy", "balanced_error": "balanced_accuracy"}
 COSTS = ("parameters", "macs", "latency")
 UNASKED = (*ERRORS, "loss", "bce", "parameters", "macs")  # known of every trial of their task
 USEFUL, USEFUL_LOSS = 0.5, 3.0  # of the way from guessing to the best accuracy; times the least loss

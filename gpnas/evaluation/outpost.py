@@ -11,8 +11,7 @@ from typing import Any
 
 from gpnas.evaluation.hardware import Hardware
 from gpnas.evaluation.pool import Lost
-from gpnas.evaluation.process import Worker
-from gpnas.training.environment import choose_backend
+from gpnas.evaluation.process import start_workers
 from gpnas.training.jobs import Workplace
 
 _outposts: dict[str, Outpost] = {}
@@ -29,11 +28,10 @@ class Lease:
 class Outpost:
     def __init__(self, backend: str, slots: int, parent: str) -> None:
         found = Hardware.find()
-        self.hardware, gpus = replace(found, cores=min(found.cores, slots)), found.gpus or (None,)
-        backend = choose_backend(backend, bool(found.gpus))
+        self.hardware = replace(found, cores=min(found.cores, slots))
         self.scratch = tempfile.TemporaryDirectory(prefix="gpnas-", dir=parent, ignore_cleanup_errors=True)
         self.root, self.ready = Path(self.scratch.name), False
-        self.workers = [Worker(backend, gpus[slot % len(gpus)], self.hardware.cores) for slot in range(slots)]
+        self.workers = start_workers(backend, self.hardware, slots)
 
     def append(self, name: str, content: bytes) -> None:
         (self.root / name).parent.mkdir(parents=True, exist_ok=True)

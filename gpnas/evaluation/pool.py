@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from concurrent.futures import Future, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from math import inf
 from queue import PriorityQueue
@@ -11,8 +11,7 @@ from time import monotonic
 from typing import Any, Protocol
 
 from gpnas.evaluation.hardware import Hardware
-from gpnas.evaluation.process import Worker
-from gpnas.training.environment import choose_backend
+from gpnas.evaluation.process import start_workers
 from gpnas.training.jobs import Died, Workplace
 
 GRACE_SECONDS = 15  # for a job to heed its own time-out, or a request to stop
@@ -122,12 +121,11 @@ class Dispatcher:
 class Pool(Dispatcher):
     """This machine's workers. They start at once, to import their back end while the data loads."""
 
-    def __init__(self, backend: str, size: int | None) -> None:
+    def __init__(self, backend: str, size: int | None, use_gpus: bool = True) -> None:
         super().__init__()
-        self.hardware = hardware = Hardware.find()
-        self.size, gpus = size or hardware.default_workers(), hardware.gpus or (None,)
-        backend = choose_backend(backend, bool(hardware.gpus))
-        self._workers = [Worker(backend, gpus[index % len(gpus)], hardware.cores) for index in range(self.size)]
+        self.hardware = hardware = Hardware.find() if use_gpus else replace(Hardware.find(), gpus=())
+        self.size = size or hardware.default_workers()
+        self._workers = start_workers(backend, hardware, self.size, hide_gpus=not use_gpus)
         for worker in self._workers:
             self.employ(worker)
 

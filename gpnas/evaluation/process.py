@@ -8,36 +8,53 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
-from threading import Lock, Timer
+from itertools import cycle, islice
+from math import ceil
+from threading import Event, Lock, Thread, Timer
 from time import monotonic
 from typing import Any
 
 import psutil
 
-from gpnas.evaluation.hardware import Gpu
-from gpnas.training.environment import not_started, worker_environment
-from gpnas.training.jobs import Died, Hung, TrialFailed, Workplace
+from gpnas.evaluation.hardware import Gpu, Hardware
+from gpnas.training.environment import NO_GPU, choose_backend, not_started, worker_environment
+from gpnas.training.jobs import COMPILE_SECONDS, Died, Hung, TrialFailed, Workplace
 
 START = "import sys; sys.path = sys.argv[1:]; from gpnas.evaluation.worker import main; main()"
 RECYCLE_GROWTH = 1 << 30  # back ends leak with every model; a worker that has grown by this much is replaced
+START_SECONDS, STALL_SECONDS = 180, 15  # a worker must be ready by the first, and never stand still for the second
+# Ctrl-C must reach the coordinator alone.
+DETACHED: dict[str, Any] = {
+    "start_new_session": True,
+    "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+}
+
+
+def start_workers(backend: str, hardware: Hardware, count: int, hide_gpus: bool = False) -> list[Worker]:
+    backend, gpus = choose_backend(backend, bool(hardware.gpus)), hardware.gpus or (None,)
+    sharing, workers = ceil(count / len(gpus)), []
+    for gpu in islice(cycle(gpus), count):
+        name = gpu.name if gpu else NO_GPU if hide_gpus else None
+        workers.append(Worker(worker_environment(backend, name, hardware.cores, sharing), gpu))
+    return workers
 
 
 class Worker:
-    def __init__(self, backend: str, gpu: Gpu | None, cores: int) -> None:
-        self.environment = worker_environment(backend, gpu.name if gpu else None, cores)
+    def __init__(self, environment: dict[str, str], gpu: Gpu | None) -> None:
+        self.environment, self.allowance = environment, COMPILE_SECONDS if gpu else 0
         self.precision = "float32" if gpu is None else "mixed_bfloat16" if gpu.bfloat16 else "mixed_float16"
         self.place: Workplace | None = None
-        self._closed = self._briefed = False
+        self._closed = self._briefed = self._stalled = False
         self._pipe, self._calling = Lock(), Lock()
         self._spawn()
 
     def call(self, name: str, arguments: tuple[Any, ...], timeout: float | None) -> Any:
         """The answer of a method of `Workshop`, which may be an exception. Start-up is no part of the time-out."""
         with self._calling:
-            began, alarm = None, Timer(timeout or 0, self.process.kill)
+            began, alarm = None, Timer((timeout or 0) + self.allowance, self.process.kill)
             try:
                 if not self._briefed:
-                    if (greeting := self._ask((self.place, self.precision))) is not True:
+                    if (greeting := self._brief()) is not True:
                         self._replace()
                         return greeting
                     self._briefed = True
@@ -47,6 +64,8 @@ class Worker:
                 answer = self._ask((name, arguments))
             except EOFError, pickle.UnpicklingError, ValueError:
                 starting, code = not self._briefed, self._replace()
+                if starting and self._stalled:
+                    return Died("its worker stalled at start-up")
                 if starting and not self._closed and (cause := self._why_no_start()):
                     return not_started(self.environment["KERAS_BACKEND"], cause)
                 if timeout and began and monotonic() - began >= timeout:
@@ -68,10 +87,37 @@ class Worker:
         with self._calling:
             self._replace()
 
+    def _brief(self) -> Any:
+        """Tell it the run. A slow start is told from a stalled one by whether it uses the processor."""
+        process, ready, self._stalled = self.process, Event(), False
+
+        def watch() -> None:
+            used = []
+            with suppress(psutil.Error):
+                while not ready.wait(1):  # ticks are counted, as a clock runs on in a pause
+                    family = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
+                    used.append(sum(sum(one.cpu_times()[:4]) for one in family))
+                    still = len(used) > STALL_SECONDS and used[-1] - used[-1 - STALL_SECONDS] < 0.05
+                    if still or len(used) > START_SECONDS:
+                        self._stalled = True
+                        process.kill()
+                        return
+
+        Thread(target=watch, daemon=True).start()
+        try:
+            return self._ask((self.place, self.precision))
+        finally:
+            ready.set()
+
     def _why_no_start(self) -> str | None:
         """A crash in native code takes its last words with it, so have it happen again where they can be read."""
-        command = [sys.executable, "-c", "import keras; keras.ops.zeros(1)"]
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace", env=self.environment)
+        command = [sys.executable, "-P", "-c", "import keras; keras.ops.zeros(1)"]
+        try:
+            done = subprocess.run(
+                command, capture_output=True, errors="replace", env=self.environment, timeout=START_SECONDS
+            )
+        except subprocess.TimeoutExpired:
+            return "it never finishes importing"
         ending = signal.strsignal(-done.returncode) if done.returncode < 0 else f"exit status {done.returncode}"
         return f"{done.stderr.strip().rpartition('\n')[2]} ({ending})".strip() if done.returncode else None
 
@@ -88,9 +134,8 @@ class Worker:
 
     def _spawn(self) -> None:
         command = [sys.executable, "-c", START, *map(str, sys.path)]
-        # In a session of its own, so that Ctrl-C reaches the coordinator alone.
         self.process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=self.environment, start_new_session=True
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=self.environment, **DETACHED
         )
         self._briefed, self._baseline = False, 0
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from math import inf
 from pathlib import Path
@@ -65,6 +66,11 @@ class Trials:
             self._abandon(running)
             raise
         return [known.get((order.entry.id, order.rung)) for order in orders]
+
+    def repeat(self, order: Order) -> None:
+        """Make a journalled training's weights again. If that fails, the run goes on without them."""
+        with suppress(TrialFailed):
+            self._submit(order).result().unwrap()
 
     def discard(self, trial: Trial) -> None:
         """Delete a training's weights."""

@@ -44,7 +44,9 @@ def watch(answer: Callable[[Any], None]) -> None:
 
 
 def main() -> None:
-    answers = os.fdopen(os.dup(1), "wb")
+    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    # On Windows, a library that inspects standard input as it loads waits for any read of it (numpy/numpy#24290).
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # a primitive that prints must not corrupt the answers
 
     def answer(message: Any) -> None:
@@ -53,7 +55,7 @@ def main() -> None:
 
     jobs: SimpleQueue[Any] = SimpleQueue()
     stop = Event()
-    Thread(target=listen, args=(os.fdopen(os.dup(0), "rb"), jobs, stop), daemon=True).start()
+    Thread(target=listen, args=(requests, jobs, stop), daemon=True).start()
     Thread(target=watch, args=(answer,), daemon=True).start()
     gc.disable()
     try:

@@ -1,7 +1,6 @@
 """Write a model of a run's front as a folder that works without gpnas."""
 
 import json
-import logging
 import os
 import shutil
 import subprocess
@@ -15,24 +14,26 @@ from typing import Any
 import numpy as np
 
 from gpnas import config, plugins
-from gpnas.data.dataset import Dataset, prepare, read
+from gpnas.data.dataset import RUN_INDEX, Dataset, prepare, read
 from gpnas.data.images import resize
-from gpnas.errors import UserError
+from gpnas.errors import UserError, logger
+from gpnas.evaluation.objectives import COSTS
 from gpnas.exporting import convert
 from gpnas.exporting.card import card
+from gpnas.exporting.check import Judge, compare, describe, is_notably_worse
 from gpnas.exporting.library import copy_library, requirements
-from gpnas.files import FORMAT, atomic, read_versioned
+from gpnas.files import FORMAT, atomic, read_arrays, read_versioned
 from gpnas.run.directory import EXPORT, Member, Result, RunDirectory
 from gpnas.runtime.engines import FILES, PACKAGES
 from gpnas.runtime.predictor import PIPELINE, STATE, needs_plugins
 from gpnas.spec.candidate import Candidate
 from gpnas.spec.tasks import CLASSIFICATION
 from gpnas.training.models import Model, open_model
+from gpnas.training.models.base import INDEX
 
-log = logging.getLogger(__name__)
+log = logger(__name__)
 CONVERTERS = {"keras": (), "onnx": ("tensorflow", "tf2onnx", "onnxruntime"), "litert": ("tensorflow", "ai_edge_litert")}
 CHECKED, CHECKED_INT8, CALIBRATED, SYNTHETIC = 256, 2000, 256, 16  # images
-TOLERANCE, NOTABLE_LOSS = 2e-3, 0.02
 
 
 def write_export(
@@ -59,6 +60,11 @@ def write_export(
         np.save(scratch / convert.CHECK, stack)
         if dataset and int8:
             np.save(scratch / convert.CALIBRATION, dataset.images("train", 0, CALIBRATED))
+        judge = _judge(result, member, dataset.labels("validation", 0, count), trust) if dataset else None
+        if dataset:
+            dataset.close()
+        if result.task == CLASSIFICATION.name:
+            _keep_digests(run.index if run.index.exists() else scratch / "data" / RUN_INDEX, folder / INDEX)
         # Some networks, MobileNetV3 among them, cannot bear 8-bit activations.
         for precision in (convert.INT8, convert.INT8_WEIGHTS) if int8 else (convert.FLOAT,):
             if kind == "keras":
@@ -66,11 +72,11 @@ def write_export(
             else:
                 expected = _convert(source, run.plugins, kind, scratch, folder, precision)
             model = open_model(folder, folder / "plugins", True)
-            check = {"precision": precision, **_compare(expected, _outputs(model, stack), dataset, int8)}
-            if (loss := check.get("original_accuracy", 0) - check.get("accuracy", 0)) <= NOTABLE_LOSS:
+            check = {"precision": precision, **compare(expected, _outputs(model, stack), model, judge, int8)}
+            if not is_notably_worse(check):
                 break
         else:
-            log.warning("int8 costs this model %.1f points of accuracy", 100 * loss)
+            log.warning("int8 costs this model much: %s", describe(check))
         record = {"format": FORMAT, "method": result.method, "export": kind, "int8": int8, "check": check}
         _furnish(folder, member, model, sources, record)
     return {**record, "model": asdict(member)}
@@ -91,19 +97,34 @@ def _refuse(result: Result, out: Path, kind: str, int8: bool) -> None:
 
 def _dataset(run: RunDirectory, data: Any, needed: bool, folder: Path) -> Dataset | None:
     """The run's own splits, if its data can still be had."""
-    settings = config.load(run.config, {})
+    settings = config.load(run.config, {"data.cache_gib": 0})
     source, options = settings.data.path if data is None else data, (CLASSIFICATION, settings.data, settings.seed)
     try:
         if source is None:
             raise UserError("the run was given arrays, which it does not keep")
-        dataset = prepare(read(source, *options), *options, folder)
+        dataset = prepare(read(source, *options), *options, folder, run.index)
         if dataset.fingerprint != read_versioned(run.decisions)["fingerprint"]:
             raise UserError("the data has changed since the run")
     except UserError as error:
+        (folder / RUN_INDEX).unlink(missing_ok=True)
         if needed or data is not None:
             raise UserError(f"to measure the export, give the run's data with --data: {error}") from error
         return None
     return dataset
+
+
+def _judge(result: Result, member: Member, labels: np.ndarray, trust: bool) -> Judge:
+    name = next((name for name in result.objectives if name not in COSTS), "error")
+    if name in CLASSIFICATION.errors:
+        return Judge(labels, member, name, None)
+    catalogue = plugins.load(plugins.read(RunDirectory(result.directory).plugins, trust))
+    return Judge(labels, member, name, catalogue[name].function)
+
+
+def _keep_digests(index: Path, target: Path) -> None:
+    """So that `evaluate` can leave out the very images that it learnt from. A digest tells nothing else of one."""
+    if index.exists():
+        np.savez(target, digests=np.unique(read_arrays(index)["digests"]))
 
 
 def _synthetic(source: Path) -> np.ndarray:
@@ -126,19 +147,6 @@ def _convert(source: Path, plugin_folder: Path, kind: str, scratch: Path, out: P
     if done.returncode:
         raise UserError(f"the model cannot be converted to {kind}; try keras:\n{done.stderr.strip()[-1500:]}")
     return np.load(scratch / convert.EXPECTED)
-
-
-def _compare(expected: np.ndarray, found: np.ndarray, dataset: Dataset | None, int8: bool) -> dict[str, Any]:
-    difference = float(np.abs(expected - found).max())
-    if not difference <= (1.0 if int8 else TOLERANCE):
-        raise UserError(f"the export's outputs differ from the original's by {difference:.2g}, so it was not kept")
-    check: dict[str, Any] = {"examples": len(found), "source": "validation" if dataset else "synthetic"}
-    check["difference"] = difference
-    if dataset:
-        labels = dataset.labels("validation", 0, len(found))
-        own, original = (float(np.mean(outputs.argmax(axis=1) == labels)) for outputs in (found, expected))
-        check |= {"accuracy": own, "original_accuracy": original}
-    return check
 
 
 def _furnish(

@@ -2,17 +2,20 @@
 
 import json
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
+from gpnas.exporting.check import describe
+from gpnas.registry import built_in
 from gpnas.run.directory import Member
 from gpnas.runtime.engines import FILES
-from gpnas.spec.tasks import headline
+from gpnas.spec.scores import headline
 from gpnas.training.models import Model
 
 LOAD = 'model = keras.saving.load_model("model.keras")'
 USES = {
     "classification": "```\npython predict.py IMAGE_OR_FOLDER...\n```\n\n"
-    "`predict.py` applies the preprocessing, which the network's file does not hold. Confidences are not calibrated.",
+    "`predict.py` applies the preprocessing, which the network's file does not hold.",
     "generation": f"```python\nimport keras\n\n{LOAD}\n"
     "images = model(keras.random.normal((16, 1, 1, 100)))  # in 0..1\n```",
     "frame-prediction": '```python\nimport sys\nimport keras\n\nsys.path.insert(0, "lib")\n'
@@ -33,16 +36,26 @@ def card(member: Member, model: Model, record: dict[str, Any]) -> Iterator[str]:
     if model.classes:
         yield f"Classes, in the order of its outputs:\n\n    {json.dumps(model.classes, ensure_ascii=False)}\n"
     yield f"## Use\n\nWith Python 3.14, after `pip install -r requirements.txt`:\n\n{USES[model.task]}\n"
+    if model.classes:
+        yield f"Its probabilities are {'calibrated on held-out images' if model.label_weights else 'not calibrated'}.\n"
+    if len(set(model.label_weights or ())) > 1:
+        yield "To favour rare classes, its label is the largest product of probability and weight:\n"
+        yield f"    {model.label_weights}\n"
     yield "## Scores\n\n| Validation | Test |\n|--:|--:|"
     yield f"| {headline(member.validation)} | {headline(member.test)} |\n"
-    yield "These are the original's. Validation chose the model, so it flatters. Other kinds of data may score less.\n"
+    yield "These are the original's, with 95% intervals. Validation chose the model, so it flatters.\n"
+    yield "Other kinds of data may score less.\n"
     yield f"`{FILES[record['export']]}` was reloaded and compared: {describe(check)}.\n"
-    yield "`lib/` is part of gpnas, under the MIT licence. Pretrained weights keep the licence of their source."
+    yield "## Terms\n\n`lib/` is part of gpnas, under the MIT licence."
+    yield from _backbones(model)
 
 
-def describe(check: dict[str, Any]) -> str:
-    text = f"in {check['precision']}, on {check['examples']:,} {check['source']} examples,"
-    text += f" its outputs differ by {check['difference']:.2g} at most"
-    if "accuracy" in check:
-        text += f"; accuracy {check['accuracy']:.1%}, against the original's {check['original_accuracy']:.1%}"
-    return text
+def _backbones(model: Model) -> Iterator[str]:
+    ops = dict.fromkeys(layer.op for layer in model.candidate.layers)
+    for op in ops:
+        if (entry := model.catalogue.get(op) or built_in().get(op)) and (weights := entry.pretrained):
+            source = Path(weights.source).name if weights.source.endswith(".safetensors") else weights.source
+            yield f"\nIt holds pretrained weights, as `{op}`:\n"
+            yield f"    source: {source}{f', at revision {weights.revision}' * bool(weights.revision)}"
+            yield f"    licence: {weights.licence or 'not stated'}"
+            yield f"    trained on: {weights.trained_on or 'not stated'}"

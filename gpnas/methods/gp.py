@@ -72,17 +72,24 @@ class Individual(gp.PrimitiveTree, Genome):
         super().__init__(nodes)
         self.fitness = Fitness(objectives)
         self.operators: list[str] = []
-        # Held through a function, so that cloning a tree does not clone the primitive set.
-        self._interpret: Any = pset and (lambda tree: pset.interpret(tree))
+        self._pset: Any = pset
         self._birth = origin, pset and str(self)
 
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        """As text, since its nodes' types are made at run time."""
+        return _from_text, (str(self), self._pset), vars(self)
+
     def candidate(self) -> Candidate:
-        return self._interpret(self)
+        return self._pset.interpret(self)
 
     def lineage(self) -> tuple[str, list[str]]:
         """Judged by its text, since DEAP's own operators change a tree without saying so."""
         origin, text = self._birth
         return (origin, []) if str(self) == text else ("evolved", self.operators)
+
+
+def _from_text(text: str, pset: Space) -> Individual:
+    return Individual(parse(pset, text))
 
 
 def check(settings: GpSettings, catalogue: Catalogue, *_: Any) -> None:

@@ -1,6 +1,7 @@
 """Running stored source as private modules, which leave the user's own imports as they are."""
 
 import builtins
+import copyreg
 import linecache
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,6 +19,7 @@ from gpnas.errors import UserError
 
 PREFIX = "gpnas_plugin_"
 _lock = RLock()
+_homes: dict[int, tuple[Source, ...]] = {}  # by a primitive's `id`, the sources that declare it
 
 # Installed modules that declared something when a plug-in imported them. Python will not run them a second time.
 seen_declaring: set[str] = set()
@@ -75,6 +77,7 @@ class _Bundle:
                     raise UserError(f"{entry.name!r} is declared by both {owners[entry.name]} and {owner}: rename one")
                 self.catalogue[entry.name], owners[entry.name] = entry, owner
         _check_layer_names(self.classes())
+        _homes.update({id(entry): sources for entries in self.declared.values() for entry in entries})
 
     def run(self, source: Source) -> ModuleType:
         with running(source.origin):
@@ -147,3 +150,11 @@ def classes(sources: Sequence[Source]) -> dict[str, type]:
         bundle.run(source)
     _check_layer_names(bundle.classes())
     return {kind.__name__: kind for kind in bundle.classes()}
+
+
+def _primitive(name: str, sources: Sequence[Source]) -> registry.Primitive:
+    return _bundle(sources).catalogue[name]
+
+
+# By name and source, since a plug-in's module cannot be imported.
+copyreg.pickle(registry.Primitive, lambda entry: (_primitive, (entry.name, _homes.get(id(entry), ()))))

@@ -1,6 +1,6 @@
 """Choose the primitives that a run searches, and check the user's own before it starts."""
 
-import logging
+import ast
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -16,9 +16,9 @@ from gpnas.run.settings import Settings
 from gpnas.spec.candidate import Params
 from gpnas.spec.plan import LayerProbe
 from gpnas.spec.tasks import FID_BACKBONE, TASKS
+from gpnas.trees.seeds import read_seeds
 from gpnas.types import Outcome, Shape
 
-log = logging.getLogger(__name__)
 KEYS = {"preprocessing": ("preprocessing", "feature"), "layers": ("layer",), "backbones": ("backbone",)}
 
 
@@ -38,8 +38,19 @@ def choose(catalogue: Catalogue, settings: Settings) -> Catalogue:
             dropped |= {entry.name for entry in group} - _matching(group, names, key)
     if not METHODS[settings.method].pretrained:  # nothing need be downloaded
         dropped |= {name for name, entry in catalogue.items() if entry.pretrained}
+    elif settings.backbones is None and (named := _only_named(settings)) is not None:
+        dropped |= {name for name, entry in catalogue.items() if entry.pretrained and name not in named}
     dropped -= {FID_BACKBONE} if "fid" in (settings.objectives or ()) else set()
     return {name: entry for name, entry in catalogue.items() if name not in dropped}
+
+
+def _only_named(settings: Settings) -> set[str] | None:
+    """The names in the seed trees, if the search will not go beyond those."""
+    trees, gp = [tree for source in settings.gp.seeds for tree in read_seeds(source)], settings.gp
+    unvaried = settings.method == "gp" and gp.generations == 0 and not gp.newcomers and not gp.initial
+    if not unvaried and (settings.trials or len(trees) + 1) > len(trees):
+        return None
+    return {node.id for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Name)}
 
 
 def _matching(entries: Iterable[Primitive], names: list[str], key: str) -> set[str]:
@@ -51,22 +62,22 @@ def _matching(entries: Iterable[Primitive], names: list[str], key: str) -> set[s
     return {entry.name for entry in entries if entry.name in names or entry.family in names}
 
 
-def fetch_weights(chosen: Catalogue, settings: Settings, required: bool) -> dict[str, Path]:
-    """Each backbone's file. One that cannot be had is an error if it is required, and is otherwise left out."""
-    paths, missing = {}, {}
+def fetch_weights(
+    chosen: Catalogue, settings: Settings, required: bool, progress: bool
+) -> tuple[dict[str, Path], list[str]]:
+    """Each backbone's file, and a warning if any is left out. One that is required is an error instead."""
+    paths, missing, folder = {}, {}, Path(settings.weights) if settings.weights else None
     for name, entry in chosen.items():
         try:
             if entry.pretrained:
-                paths[name] = locate(entry.pretrained, Path(settings.weights) if settings.weights else None).absolute()
+                paths[name] = locate(entry.pretrained, folder, progress).absolute()
         except WeightsUnavailable as error:
             if required or name not in built_in():
                 raise UserError(f"backbone {name}: {error}") from error
             missing[name] = error
     if missing and settings.weights and not paths:
         raise UserError(str(next(iter(missing.values()))))
-    if missing:
-        log.warning("searching without %s: %s", ", ".join(missing), next(iter(missing.values())))
-    return paths
+    return paths, [f"searched without {', '.join(missing)}: {error}" for error in list(missing.values())[:1]]
 
 
 def check_plugins(chosen: Catalogue, image: Shape, probes: Probes) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from gpnas.errors import UserError
 from gpnas.files import FORMAT, read_versioned, write_text
-from gpnas.spec.tasks import headline
+from gpnas.spec.scores import estimate, headline, leading
 
 EXPORT = "export.json"  # marks an exported model
 
@@ -22,7 +22,7 @@ class RunDirectory:
         self.config, self.journal, self.decisions = root / "config.yaml", root / "trials.jsonl", root / "state.json"
         self.result, self.models, self.plugins = root / "result.json", root / "models", root / "plugins"
         self.checkpoints, self.cache, self.lock = root / "checkpoints", root / "cache", root / ".lock"
-        self.splits, self.report = root / "splits.csv", root / "report.html"
+        self.splits, self.index, self.report = root / "splits.csv", root / "index.npz", root / "report.html"
 
     @classmethod
     def create(cls, path: str | None) -> RunDirectory:
@@ -65,6 +65,7 @@ class Member:
     validation: dict[str, Any]
     test: dict[str, Any]  # empty if the run was interrupted
     path: str  # within the run directory
+    estimate: dict[str, Any] = field(default_factory=dict)  # the score to expect on new images
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,10 @@ class Result:
     def best(self) -> Member:
         return self.front[0]
 
+    def headlines(self, member: Member) -> list[str]:
+        """Its test and validation scores, as text."""
+        return [headline(one, leading(member.validation, self.objectives)) for one in (member.test, member.validation)]
+
     @classmethod
     def read(cls, path: str | Path) -> Result:
         run = RunDirectory.existing(path)
@@ -94,7 +99,10 @@ class Result:
             raise UserError(f"{path} has no models yet: finish it with `gpnas resume {path}`")
         saved = read_versioned(run.result)
         del saved["format"], saved["best"]
-        return cls(run.path, **{**saved, "front": [Member(**member) for member in saved["front"]]})
+        front = [
+            {"estimate": estimate(one["validation"], one["test"], saved["objectives"]), **one} for one in saved["front"]
+        ]
+        return cls(run.path, **{**saved, "front": [Member(**member) for member in front]})
 
     def to_json(self) -> dict[str, Any]:
         saved = {"format": FORMAT, **asdict(self), "best": asdict(self.best)}
@@ -130,12 +138,9 @@ class Result:
         def row(tag: str, *cells: str) -> str:
             return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
 
-        rows = [
-            row("td", one.id, f"{one.parameters:,}", headline(one.validation), headline(one.test), one.expression)
-            for one in self.front
-        ]
+        rows = [row("td", one.id, f"{one.parameters:,}", *self.headlines(one), one.expression) for one in self.front]
         caption = escape(f"{self.directory}: {self.method}, {self.trials} trials in {self.seconds:.0f} s")
-        head = row("th", "id", "parameters", "validation", "test", "pipeline")
+        head = row("th", "id", "parameters", "test", "validation", "pipeline")
         return f"<table><caption>{caption}</caption>{head}{''.join(rows)}</table>"
 
 

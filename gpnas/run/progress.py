@@ -9,6 +9,8 @@ from gpnas.evaluation.journal import Trial
 class Progress:
     """Hears everything and shows nothing; gpnas.display overrides it."""
 
+    shown = False
+
     def begin(self, budget: Budget) -> None:
         """The clock has started."""
 

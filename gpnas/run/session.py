@@ -1,10 +1,10 @@
 """One process's work on a run directory: set up, search, finish."""
 
-import logging
 import random
 import shutil
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -13,8 +13,9 @@ from deap import base
 from filelock import FileLock, Timeout
 
 from gpnas import plugins
-from gpnas.data.dataset import Dataset, prepare, read
-from gpnas.errors import UserError
+from gpnas.data.dataset import RUN_INDEX, SPLITS_TABLE, Dataset, prepare, read
+from gpnas.data.labelled import Splits
+from gpnas.errors import UserError, logger
 from gpnas.evaluation.account import account
 from gpnas.evaluation.budget import Budget, BudgetSpent, Decisions
 from gpnas.evaluation.cluster import Cluster
@@ -24,6 +25,7 @@ from gpnas.evaluation.journal import Journal, Trial
 from gpnas.evaluation.objectives import UNASKED, Objectives, default_objectives
 from gpnas.evaluation.pool import Dispatcher, Pool
 from gpnas.evaluation.probes import Probes
+from gpnas.evaluation.repair import repair
 from gpnas.evaluation.schedule import SCREEN, UNTIMED_WORK, Schedule
 from gpnas.evaluation.trials import Trials
 from gpnas.methods import METHODS
@@ -39,7 +41,9 @@ from gpnas.training.clinical import positive_class
 from gpnas.training.environment import GPU_INSTALL
 from gpnas.training.jobs import Device, TrialFailed, Workplace
 
-log = logging.getLogger(__name__)
+log = logger(__name__)
+LEAST_SECONDS = 15  # a shorter budget is planned as this one, so that some candidate fits it
+MEASURE_SECONDS = 120
 BROOD = 6  # children a generation, unless more workers need feeding
 
 
@@ -111,7 +115,7 @@ class Session(ExitStack):
         counts = shipping.summarise(self.journal.trials.values(), self.pool.size)
         seconds = round(self.budget.elapsed, 1)
         method, task, objectives = self.settings.method, self.settings.task, list(self.evaluator.objectives.names)
-        warnings = [*self.warnings, *shipping.ignored_classes(front[0])]
+        warnings = [*self.decisions.warnings, *self.warnings, *shipping.ignored_classes(front[0])]
         self._count("saving and testing", monotonic() - began)
         spent = account(self.journal.trials.values(), self.pool.size, seconds, self.decisions.stages)
         result = Result(self.run.path, method, task, seconds, *counts, not finished, objectives, front, warnings, spent)
@@ -137,7 +141,7 @@ class Session(ExitStack):
         self.journal = Journal(self.run.journal)
         earlier = Decisions.read(self.run.decisions) if self.run.decisions.exists() else None
         spent = max([earlier.elapsed if earlier else 0.0, *(trial.ended for trial in self.journal.trials.values())])
-        self.budget = Budget(settings.seconds, settings.trials, self.started - spent)
+        self.warnings: list[str] = []
         catalogue = plugins.load(self.sources)
         chosen = choice.choose(catalogue, settings)
         self.method.check(self.method_settings, chosen, catalogue, settings.task)
@@ -151,16 +155,26 @@ class Session(ExitStack):
             else Pool(settings.backend, settings.workers)
         )
         self.callback(self._clear_cache)
-        self.callback(self.pool.close)
+        self.callback(lambda: self.pool.close())
+        began = monotonic()
+        splits = self._read_data()  # before any download, which a mistake here would waste
+        listed, fid = monotonic(), "fid" in (settings.objectives or ())
+        required = bool(settings.backbones or earlier or fid)
+        weights, lost = choice.fetch_weights(chosen, settings, required, self.progress.shown)
+        self.chosen = {name: entry for name, entry in chosen.items() if not entry.pretrained or name in weights}
+        fetching = monotonic() - listed
+        self.started += fetching
+        self.budget = Budget(settings.seconds, settings.trials, self.started - spent)
         self.progress.begin(self.budget)
         self.callback(self.progress.end)
-        fid = "fid" in (settings.objectives or ())
-        weights = choice.fetch_weights(chosen, settings, bool(settings.backbones or earlier or fid))
-        self.chosen = {name: entry for name, entry in chosen.items() if not entry.pretrained or name in weights}
-        began = monotonic()
-        data = self._load_data(earlier)
-        loading = monotonic() - began
-        self.decisions = earlier or Decisions(data.fingerprint, settings.fingerprints(), list(self.chosen))
+        for warning in lost:
+            log.warning(warning)
+        data = self._load_data(splits, earlier)
+        del splits
+        loading = monotonic() - began - fetching
+        self.decisions = earlier or Decisions(
+            data.fingerprint, settings.fingerprints(), list(self.chosen), warnings=lost
+        )
         self.decisions.accept_budget(self.budget)
 
         names = settings.objectives or default_objectives(data.labels("train"))
@@ -173,24 +187,30 @@ class Session(ExitStack):
         measures |= {"latency"} if settings.limits.latency else set()
         if settings.cluster.address:
             self.progress.stage("waiting for a Dask worker, and sending it the data")
-        self.pool.open(Workplace(
+        device = self._meet_workers(Workplace(
             data.folder, self.run.cache / "features", self.run.checkpoints, int(settings.evaluation.cache_gib * 2**30),
             self.pool.size, training, self.sources, weights, tuple(sorted(measures)), settings.task,
+            objectives.error_name == "balanced_error",
         ))  # fmt: skip
         probes = Probes(self.pool)
         choice.check_plugins(self.chosen, data.format.shape, probes)
         problem = data.format.shape, len(data.classes), probes.layer, self.task, data.frames, fid * FID_SECONDS
-        self._make_evaluator(Planner(catalogue, *problem, probes.step), objectives, data)
+        self._make_evaluator(Planner(catalogue, *problem, probes.step), objectives, data, device)
+        for name in repair(self.evaluator):
+            self.progress.stage(f"the weights of {name} are damaged or gone: training it again")
         self._count("loading", loading)
         self._count("start-up", monotonic() - self.started - loading)
         self._decide()
 
-    def _load_data(self, earlier: Decisions | None) -> Dataset:
+    def _read_data(self) -> Splits | None:
+        source = self.settings.data.path if self.arrays is None else self.arrays
+        return None if source is None else read(source, self.task, self.settings.data, self.settings.seed)
+
+    def _load_data(self, splits: Splits | None, earlier: Decisions | None) -> Dataset:
         self.progress.stage("loading the data")
-        folder, source = self.run.cache / "data", self.settings.data.path if self.arrays is None else self.arrays
-        if source is not None:
-            options = self.task, self.settings.data, self.settings.seed
-            data = prepare(read(source, *options), *options, folder)
+        folder, index = self.run.cache / "data", self.run.index if earlier else None
+        if splits:
+            data = prepare(splits, self.task, self.settings.data, self.settings.seed, folder, index)
         elif (folder / "dataset.json").exists():
             data = Dataset.open(folder)
         else:
@@ -200,19 +220,18 @@ class Session(ExitStack):
         if earlier and data.fingerprint != earlier.fingerprint:
             raise UserError(f"the data has changed since the run began: {self.settings.data.path or 'the arrays'}")
         positive_class(data.classes, self.settings.data.positive)
-        self.warnings = data.warnings
         for warning in data.warnings:
-            log.warning(warning)
-        if (folder / "splits.csv").exists():
-            (folder / "splits.csv").replace(self.run.splits)
+            self._warn(warning)
+        for name, kept in ((SPLITS_TABLE, self.run.splits), (RUN_INDEX, self.run.index)):
+            if (folder / name).exists():
+                (folder / name).replace(kept)
         sizes = ", ".join(f"{size:,} {split}" for split, size in data.sizes.items())
         kind = f"{len(data.classes)} classes" if data.classes else "sequences" if data.frames > 1 else "images"
         self.progress.stage(f"{kind} at {'x'.join(map(str, data.format.shape))}: {sizes}")
         return data
 
-    def _make_evaluator(self, planner: Planner, objectives: Objectives, data: Dataset) -> None:
+    def _make_evaluator(self, planner: Planner, objectives: Objectives, data: Dataset, device: Device) -> None:
         settings, seconds = self.settings, self.budget.seconds
-        device = self._meet_workers()
         cores, speed = 1 if device.gpu else self.pool.hardware.cores, device.speed if seconds else 1.0
         if seconds:
             planner.machine = Machine(device.bfloat16, speed if device.gpu else None)
@@ -220,7 +239,7 @@ class Session(ExitStack):
         work = (
             self.decisions.work
             or settings.evaluation.work
-            or (timed_work(seconds, cores, speed) if seconds else UNTIMED_WORK)
+            or (timed_work(max(seconds, LEAST_SECONDS), cores, speed) if seconds else UNTIMED_WORK)
         )
         self.decisions.work = work
         trials = Trials(
@@ -237,21 +256,39 @@ class Session(ExitStack):
         self._fronts: dict[int, list[Trial]] = {}
         self._candidates = sum(rung == SCREEN for _, rung in self.journal.trials)
 
-    def _meet_workers(self) -> Device:
-        """Measured while all the workers are at it, as they will be in the search."""
+    def _meet_workers(self, place: Workplace) -> Device:
+        """If they cannot use this machine's GPU, the CPU's own workers take their place."""
+        self.pool.open(place)
+        local = not self.settings.cluster.address
         try:
-            devices = [
-                future.result().unwrap() for future in [self.pool.submit("measure") for _ in list(self.pool.slots)]
-            ]
+            if (device := self._measure()).gpu or not self.pool.hardware.gpus:
+                return device
+            cause = f"{device.backend} cannot use it{f' ({device.no_gpu})' * bool(device.no_gpu)}"
+            cause += f"; try: pip install {GPU_INSTALL[device.backend]}"
+        except UserError as error:
+            if not (local and self.pool.hardware.gpus):
+                raise
+            cause = str(error)
+        self._warn(f"a GPU is present, but this runs on the CPU: {cause}")
+        if not local:
+            return device
+        self.pool.close()
+        self.pool = Pool(self.settings.backend, self.settings.workers, use_gpus=False)
+        self.pool.open(replace(place, workers=self.pool.size))
+        return self._measure()
+
+    def _measure(self) -> Device:
+        """While all the workers are at it, as they will be in the search."""
+        futures = [self.pool.submit("measure", timeout=MEASURE_SECONDS) for _ in list(self.pool.slots)]
+        try:
+            devices = sorted((future.result().unwrap() for future in futures), key=lambda device: device.speed)
         except TrialFailed as error:
             raise UserError(f"the back end could not run a small network: {error}") from error
-        device = sorted(devices, key=lambda device: device.speed)[len(devices) // 2]
-        if self.pool.hardware.gpus and not device.gpu:
-            remedy = f"pip install {GPU_INSTALL[device.backend]}"
-            log.warning(
-                "a GPU is present, but %s cannot use it, so this runs on the CPU; try: %s", device.backend, remedy
-            )
-        return device
+        return devices[len(devices) // 2]
+
+    def _warn(self, warning: str) -> None:
+        self.warnings.append(warning)
+        log.warning(warning)
 
     def _report(self, trial: Trial) -> None:
         self._candidates += trial.rung == SCREEN

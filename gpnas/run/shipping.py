@@ -1,18 +1,18 @@
 """Save the front's models, score what was saved, and write the result."""
 
-import logging
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from gpnas.errors import UserError
+from gpnas.errors import UserError, logger
 from gpnas.evaluation.evaluator import Evaluator
 from gpnas.evaluation.journal import Trial
 from gpnas.evaluation.schedule import SCREEN
 from gpnas.run.directory import Member, RunDirectory
+from gpnas.spec.scores import estimate
 from gpnas.training.jobs import ShipJob, TrialFailed
 
-log = logging.getLogger(__name__)
+log = logger(__name__)
 
 
 def ship(run: RunDirectory, evaluator: Evaluator, contenders: Sequence[Trial], test: bool, cores: int) -> list[Member]:
@@ -45,6 +45,7 @@ def ship(run: RunDirectory, evaluator: Evaluator, contenders: Sequence[Trial], t
         Member(
             trial.id, trial.expression, trial.origin, trial.parameters, trial.macs,
             trial.validation, tests[trial.name], f"models/{trial.name}",
+            estimate(trial.validation, tests[trial.name], list(evaluator.objectives.names)),
         )
         for trial in evaluator.objectives.front(shipped)
     ]  # fmt: skip

@@ -21,23 +21,27 @@ class Labeller(Predictor):
     task = "classification"
 
     def predict(self, images: Any) -> np.ndarray:
-        """Class names for a stack of images, a list of images or paths, or one file or folder."""
-        return np.array(self.classes)[self.predict_proba(images).argmax(axis=1)]
+        """Class names for one image, file or folder, a stack of images, or any iterable of images or paths."""
+        return np.array(self.classes)[self.decide(self.predict_proba(images))]
+
+    def decide(self, probabilities: np.ndarray) -> np.ndarray:
+        """The likeliest class of each row. A model that was judged by balanced error favours the rare ones."""
+        return (probabilities * np.asarray(self.label_weights or 1)).argmax(axis=1)
 
     def predict_proba(self, images: Any, skips: Skips | None = None) -> np.ndarray:
         """A row for each image, with a column for each of `classes`."""
         if isinstance(images, str | Path):
             images = list_inputs([images])
-        elif isinstance(images, np.ndarray) and self._is_one_image(images.shape):
+        elif isinstance(images := as_images(images), np.ndarray) and self._is_one_image(images.shape):
             images = images[None]
-        return np.concatenate([np.zeros((0, len(self.classes)), np.float32), *self._answers(as_images(images), skips)])
+        return np.concatenate([np.zeros((0, len(self.classes)), np.float32), *self._answers(images, skips)])
 
     def print_labels(self, paths: Sequence[str]) -> None:
         """CSV on standard output. If too many files were skipped, the error follows the rows of the others."""
         skips = Skips(len(paths), 1.0)
         answers = self.predict_proba(paths, skips)
-        rows = zip(skips.kept(paths), answers.argmax(axis=1).tolist(), answers.max(axis=1).tolist(), strict=True)
-        lines = [[paths[at], self.classes[label], f"{confidence:.4f}"] for at, label, confidence in rows]
+        rows = zip(skips.kept(paths), self.decide(answers).tolist(), answers, strict=True)
+        lines = [[paths[at], self.classes[label], f"{own[label]:.4f}"] for at, label, own in rows]
         write_rows(sys.stdout, [["path", "label", "confidence"], *lines])
         skips.check(MAX_UNREADABLE)
 

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from gpnas.data.image_files import Skips
-from gpnas.data.images import ImageFormat, Images, are_files, read_blocks
+from gpnas.data.images import ImageFormat, Images, read_blocks
 from gpnas.data.pipeline import preprocess
 from gpnas.errors import UserError
 from gpnas.files import FORMAT, read_versioned
@@ -35,6 +35,7 @@ class Predictor:
     states: Mapping[Step, State]
     catalogue: Catalogue
     reading: Mapping[str, Any]  # the `data` settings by which `evaluate` reads labels and patients
+    label_weights: list[float] | None = None  # see Labeller.decide; None if the probabilities are not calibrated
 
     @classmethod
     def open(cls, folder: Path, plugin_folder: Path, trust: bool) -> Self:
@@ -53,8 +54,9 @@ class Predictor:
             network = engine or cls._load_keras(folder / FILES["keras"], sources)
         except (OSError, ValueError, TypeError, zipfile.BadZipFile) as error:
             raise UserError(f"cannot load the model in {folder}: {error}") from error
-        image_format = ImageFormat.from_json(saved["image"])
-        return cls(network, candidate, tuple(saved["classes"]), image_format, states, catalogue, saved["reading"])
+        image_format, classes = ImageFormat.from_json(saved["image"]), tuple(saved["classes"])
+        reading, label_weights = saved["reading"], saved.get("label_weights")
+        return cls(network, candidate, classes, image_format, states, catalogue, reading, label_weights)
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -70,6 +72,7 @@ class Predictor:
             "classes": self.classes,
             "image": asdict(self.image_format),
             "reading": self.reading,
+            "label_weights": self.label_weights,
             "candidate": self.candidate.to_json(),
         }
         (folder / PIPELINE).write_text(json.dumps(saved, indent=1), encoding="utf-8")
@@ -90,8 +93,8 @@ class Predictor:
     def stacks(self, images: Images, skips: Skips | None = None) -> Iterator[np.ndarray]:
         """Raw images or paths, in the working format."""
         waiting: list[np.ndarray] = []
-        for block in read_blocks(images, self.image_format.max_side, skips):
-            waiting += list(self.image_format.conform(block, are_files(images)))
+        for block in read_blocks(images, self.image_format.max_side, skips, self.image_format.convert):
+            waiting += list(self.image_format.conform(block))
             while len(waiting) >= BATCH:
                 yield np.stack(waiting[:BATCH])
                 del waiting[:BATCH]

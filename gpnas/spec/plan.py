@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import prod
+from typing import Any
 
 from gpnas.errors import InvalidCandidate
 from gpnas.registry import Catalogue, Primitive
@@ -76,6 +77,10 @@ def backbone_input(primitive: Primitive, shape: Shape, resolution: int) -> Shape
     return height, width, 3
 
 
+def _no_probe(op: str, *_: Any) -> Footprint:
+    raise InvalidCandidate(f"{op} has no shape rule, which an unpickled individual needs: parse its text instead")
+
+
 class Planner:
     def __init__(
         self,
@@ -94,6 +99,13 @@ class Planner:
         self.machine = cost.Machine()
         self._probe_layer = lru_cache(None)(probe_layer)
         self._probe_step = lru_cache(None)(probe_step or (lambda op, *rest: steps.probe_step(catalogue[op], *rest)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without its probes, which run in the workers."""
+        return Planner, (self.catalogue, self.image, self.classes, _no_probe, self.task, self.frames, self.judging)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Planner:
+        return self
 
     def plan(self, candidate: Candidate) -> Plan:
         """Raises InvalidCandidate, naming the step or layer at fault."""

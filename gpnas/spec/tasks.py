@@ -46,10 +46,3 @@ TASKS: dict[str, Task] = {task.name: task for task in (CLASSIFICATION, GENERATIO
 
 def loss_of(scores: Mapping[str, float]) -> float:
     return next(scores[name] for name in LOSSES if name in scores)
-
-
-def headline(scores: Mapping[str, float]) -> str:
-    """The one score to show."""
-    if "accuracy" in scores:
-        return f"{scores['accuracy']:.1%}"
-    return next((f"{name} {scores[name]:.4g}" for name in LOSSES if name in scores), "-")

@@ -1,6 +1,10 @@
 """All the code that differs between TensorFlow, JAX and PyTorch."""
 
-from collections.abc import Callable
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -8,8 +12,17 @@ from typing import Any
 import keras
 from keras import ops
 
+from gpnas.training.environment import GPU_SHARE
+
 NAME = keras.backend.backend()
 Function = Callable[..., Any]
+# As Python, XLA, CUDA and its libraries each put it.
+OUT_OF_MEMORY = re.compile(
+    r"MemoryError|resource.?exhausted|out.of.memory|\bOOM\b|ALLOC(ATION)?_FAILED|bad_alloc"
+    r"|(failed to|cannot|can't|could not|unable to) allocate",
+    re.I,
+)
+_kept_off_gpu = ContextVar("kept_off_gpu", default=False)
 
 if NAME == "tensorflow":
     import tensorflow as tf
@@ -22,9 +35,32 @@ elif NAME == "jax":
 else:
     import torch
 
+    if GPU_SHARE in os.environ and torch.cuda.is_available():
+        torch.cuda.set_per_process_memory_fraction(float(os.environ[GPU_SHARE]))
+
+
+def has_gpu() -> bool:
+    return _finds_gpu() and not _kept_off_gpu.get()
+
+
+@contextmanager
+def on_cpu() -> Iterator[None]:
+    with _kept_off_gpu.set(True), keras.device("cpu"):
+        yield
+
+
+def why_no_gpu() -> str:
+    """Only JAX says, and only when it is asked."""
+    try:
+        if NAME == "jax":
+            jax.devices("cuda")
+    except RuntimeError as error:
+        return " ".join(str(error).split())
+    return ""
+
 
 @cache
-def has_gpu() -> bool:
+def _finds_gpu() -> bool:
     if NAME == "tensorflow":
         return bool(tf.config.list_physical_devices("GPU"))
     return jax.default_backend() == "gpu" if NAME == "jax" else torch.cuda.is_available()
@@ -38,10 +74,8 @@ def has_bfloat16_cores() -> bool:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    names = ("MemoryError", "ResourceExhaustedError", "OutOfMemoryError")
-    return type(error).__name__ in names or any(
-        text in str(error) for text in ("RESOURCE_EXHAUSTED", "allocate memory")
-    )
+    cause = error.__cause__
+    return bool(OUT_OF_MEMORY.search(f"{type(error).__name__} {error}") or (cause and is_out_of_memory(cause)))
 
 
 def lanes_for(cores: int) -> int:

@@ -1,4 +1,4 @@
-"""The scores that a clinical study reports, with bootstrap intervals.
+"""The scores that a clinical study reports, with 95% intervals.
 
 Every score is computed for many weightings of the images at once, as scikit-learn would take seconds to resample.
 """
@@ -11,9 +11,10 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from gpnas.errors import UserError
-from gpnas.training.metrics import score
+from gpnas.spec.scores import Z, wilson
+from gpnas.training.metrics import losses, mean_interval, quantile, score
 
-RESAMPLES, MOST_DRAWS, COVERAGE = (200, 1000), 2_000_000, 95
+RESAMPLES, MOST_DRAWS = (200, 1000), 2_000_000
 HEALTHY = re.compile(r"(normal|benign|healthy|negative|neg|control|no|non|not)([\W_].*)?|non.+", re.I)
 
 
@@ -35,34 +36,54 @@ def report(
     classes: Sequence[Any],
     patients: np.ndarray | None = None,
     positive: str | None = None,
+    *,
+    predicted: np.ndarray | None = None,
+    kin: np.ndarray | None = None,
+    unknown: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """With two classes a score is the positive one's, and with more the mean over them. What is undefined is None."""
-    units = np.arange(len(labels)) if patients is None else np.unique(patients, return_inverse=True)[1]
-    sample, chosen = Sample(labels, probabilities, units), positive_class(classes, positive)
-    by_class, overall = sample.scores()
-    overall |= {name: _mean(values) if chosen is None else values[chosen] for name, values in by_class.items()}
-    if patients is None:
-        del overall["patient_accuracy"]
+    """With two classes a score is the positive one's, and with more the mean over them. What is undefined is None.
+
+    Images of one `kin` are no independent evidence. Labels past the model's classes are the `unknown` ones.
+    """
+    chosen, classes = positive_class(classes, positive), [*classes, *unknown]
+    predicted = probabilities.argmax(axis=1) if predicted is None else predicted
+    probabilities = np.pad(probabilities, [(0, 0), (0, len(unknown))])
+    groups = next(one for one in (kin, patients, np.arange(len(labels))) if one is not None)
+    sample = Sample(labels, probabilities, np.unique(groups, return_inverse=True)[1], predicted)
+    (by_class, overall), (class_counts, counts) = sample.scores(), sample.counts()
+    for name, values in by_class.items():
+        overall[name] = _mean(values) if chosen is None else values[chosen]
+        counts[name] = _count_of_mean(class_counts[name]) if chosen is None else class_counts[name][chosen]
+    if patients is not None:
+        overall["patient_accuracy"], counts["patient_accuracy"] = sample.patient_accuracy(patients), len(labels)
+    intervals = {name: sample.interval(values, counts[name]) for name, values in overall.items()}
+    halved = sample.interval((1 + overall["kappa"]) / 2, counts["kappa"])  # as it runs from -1 to 1
+    intervals["kappa"] = halved and [2 * bound - 1 for bound in halved]
+    intervals["loss"] = mean_interval(losses(labels, probabilities), groups)
     confusion = np.zeros((len(classes), len(classes)), int)
-    np.add.at(confusion, (labels, sample.predicted), 1)
+    np.add.at(confusion, (labels, predicted), 1)
     return {
         **{name: _number(values[0]) for name, values in overall.items()},
-        **score(labels, probabilities),
-        **({} if patients is None else {"patients": int(units.max()) + 1}),
+        **score(labels, probabilities, predicted),
+        **({} if patients is None else {"patients": len(np.unique(patients))}),
         **({} if chosen is None else {"positive": classes[chosen]}),
-        "intervals": {name: _interval(values[1:]) if units.any() else None for name, values in overall.items()},
-        "classes": list(classes),
+        "intervals": intervals,
+        "classes": classes,
         "confusion_matrix": confusion.tolist(),
         "by_class": {name: [_number(value) for value in values[:, 0]] for name, values in by_class.items()},
+        "intervals_by_class": {
+            name: list(map(sample.interval, values, class_counts[name], strict=True))
+            for name, values in by_class.items()
+        },
     }
 
 
 class Sample:
     """`weights` has a row for each unit. Its first column is the sample as it is, and each other a resample."""
 
-    def __init__(self, labels: np.ndarray, probabilities: np.ndarray, units: np.ndarray) -> None:
-        self.labels, self.probabilities, self.units = labels, probabilities, units
-        self.predicted, count = probabilities.argmax(axis=1), int(units.max()) + 1
+    def __init__(self, labels: np.ndarray, probabilities: np.ndarray, units: np.ndarray, predicted: np.ndarray) -> None:
+        self.labels, self.probabilities, self.units, self.predicted = labels, probabilities, units, predicted
+        count = int(units.max()) + 1
         rng, resamples = np.random.default_rng(0), np.clip(MOST_DRAWS // count, *RESAMPLES)
         self.weights = np.ones((count, 1 + resamples), np.float32)
         for column in self.weights.T[1:]:
@@ -84,13 +105,37 @@ class Sample:
             }
             accuracy, chance = hits.sum(axis=0) / total, (actual * called).sum(axis=0) / total**2
             kappa = (accuracy - chance) / (1 - chance)
-        each = np.bincount(self.units, correct) / np.bincount(self.units)
-        return by_class, {
-            "accuracy": accuracy,
-            "balanced_accuracy": _mean(by_class["sensitivity"]),
-            "patient_accuracy": each @ self.weights / len(each),
-            "kappa": kappa,
-        }
+        return by_class, {"accuracy": accuracy, "balanced_accuracy": _mean(by_class["sensitivity"]), "kappa": kappa}
+
+    def patient_accuracy(self, patients: np.ndarray) -> np.ndarray:
+        _, first, own = np.unique(patients, return_index=True, return_inverse=True)
+        each, weights = (
+            np.bincount(own, self.labels == self.predicted) / np.bincount(own),
+            self.weights[self.units[first]],
+        )
+        return each @ weights / weights.sum(axis=0)
+
+    def counts(self) -> tuple[dict[str, np.ndarray], dict[str, float]]:
+        """How many images each of those scores rests on."""
+        total, classes = len(self.labels), self.probabilities.shape[1]
+        actual, called = (np.bincount(one, minlength=classes) for one in (self.labels, self.predicted))
+        by_class = {"sensitivity": actual, "specificity": total - actual, "precision": called, "f1": actual + called}
+        by_class["auc"] = 4 * actual * (total - actual) / total
+        return by_class, {"accuracy": total, "balanced_accuracy": _count_of_mean(actual), "kappa": total}
+
+    def interval(self, values: np.ndarray, count: float) -> list[float] | None:
+        """Wilson's, for as many independent images as would vary like the resamples (Korn and Graubard, 1998)."""
+        share, units = float(values[0]), len(self.weights)
+        if not np.isfinite(share):
+            return None
+        if units < 2:
+            return [0.0, 1.0]
+        variance = np.nanvar(values[1:]) * units / (units - 1)
+        if variance > 1e-12 and 0 < share < 1:
+            worth = share * (1 - share) / variance * (Z / quantile(units)) ** 2
+        else:  # nothing shows how far a unit's images go together, so they count as one
+            worth = count * units / len(self.labels)
+        return wilson(share, float(min(count, worth)))
 
     def _tally(self, bins: np.ndarray, count: int, rows: Any = slice(None)) -> np.ndarray:
         """The weight of these images in each bin."""
@@ -116,6 +161,7 @@ def _number(value: float) -> float | None:
     return float(value) if np.isfinite(value) else None
 
 
-def _interval(values: np.ndarray) -> list[float] | None:
-    defined = values[np.isfinite(values)]
-    return np.percentile(defined, [50 - COVERAGE / 2, 50 + COVERAGE / 2]).tolist() if len(defined) else None
+def _count_of_mean(counts: np.ndarray) -> float:
+    """A mean over classes is about as uncertain as their rarest make it."""
+    present = counts[counts > 0]
+    return len(present) ** 2 / float((1 / present).sum()) if len(present) else 0.0

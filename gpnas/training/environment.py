@@ -13,6 +13,9 @@ from gpnas.errors import UserError
 BACKENDS = ("tensorflow", "jax", "torch")
 JAX_CUDA = ("jax_cuda12_plugin", "jax_cuda13_plugin")
 GPU_INSTALL = {"tensorflow": "'tensorflow[and-cuda]'", "jax": "'jax[cuda12]'", "torch": "--force-reinstall torch"}
+NO_GPU = "-1"  # as CUDA_VISIBLE_DEVICES, it hides them all
+GPU_SHARE = "XLA_PYTHON_CLIENT_MEM_FRACTION"  # of a GPU's memory; JAX reads it, and backend.py passes it to PyTorch
+USABLE_GPU_MEMORY = 0.9  # each process's CUDA context lies outside its share
 
 DEFAULTS = {
     "TF_CPP_MIN_LOG_LEVEL": "3",
@@ -38,17 +41,23 @@ def choose_backend(name: str, gpu: bool = False) -> str:
     return name
 
 
-def worker_environment(backend: str, gpu: str | None, cores: int) -> dict[str, str]:
-    """Each operation gets one thread. A job that is given more cores splits its batches between them."""
+def worker_environment(backend: str, gpu: str | None, cores: int, sharing: int = 1) -> dict[str, str]:
+    """Each operation gets one thread. A job that is given more cores splits its batches between them.
+
+    `sharing` workers have this GPU.
+    """
+    limited = gpu is not None and "XLA_CLIENT_MEM_FRACTION" not in os.environ  # JAX refuses to have both
     single = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
     return {
         **DEFAULTS,
+        **({GPU_SHARE: f"{USABLE_GPU_MEMORY / sharing:.3f}"} if limited else {}),
         **os.environ,
         **dict.fromkeys((*single, "TF_NUM_INTRAOP_THREADS"), "1"),
         "TF_NUM_INTEROP_THREADS": str(cores),
         "KERAS_BACKEND": backend,
         **({} if backend == "tensorflow" else BESIDE_TENSORFLOW),
         **({} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu}),
+        **({"JAX_PLATFORMS": "cpu"} if gpu == NO_GPU else {}),
     }
 
 

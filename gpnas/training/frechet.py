@@ -11,10 +11,12 @@ from gpnas.spec.tasks import FID_BACKBONE, FID_SIDE, GENERATION
 from gpnas.training.builder import Builder
 from gpnas.training.forward import Forward
 from gpnas.training.jobs import TrialFailed
+from gpnas.training.metrics import student_interval
 from gpnas.types import Shape
 
 Extractor = Callable[[np.ndarray], np.ndarray]
 NAMES, SAMPLES = GENERATION.errors, GENERATION.most_scored or 0
+JACKKNIFE_GROUPS = 6
 RANDOM_WIDTHS, RANDOM_LAYOUT = (16, 32, 48), 32
 
 
@@ -36,6 +38,17 @@ def score(name: str, real: np.ndarray, generated: np.ndarray) -> float:
     deviations = real.std(axis=0)
     scale = 1.0 if name == "fid" else deviations + 0.1 * deviations.mean() + 1e-6
     return distance(real / scale, generated / scale)
+
+
+def interval(name: str, real: np.ndarray, generated: np.ndarray, value: float) -> list[float] | None:
+    """By a grouped jackknife. It is for this count of images: fewer give a higher distance."""
+    if min(len(real), len(generated)) < JACKKNIFE_GROUPS:
+        return None
+    values = [
+        score(name, *(np.delete(rows, np.s_[group::JACKKNIFE_GROUPS], axis=0) for rows in (real, generated)))
+        for group in range(JACKKNIFE_GROUPS)
+    ]
+    return student_interval(value, np.std(values) * np.sqrt(JACKKNIFE_GROUPS - 1), JACKKNIFE_GROUPS)
 
 
 def extractor(name: str, image: Shape, builder: Builder) -> Extractor:

@@ -13,6 +13,7 @@ from gpnas.spec.section import Section
 
 BackendName = Literal["auto", "tensorflow", "jax", "torch"]
 HUNG = " hung"
+COMPILE_SECONDS = 180  # added to each time-out on a GPU, where a first compilation tunes its kernels
 GALLERY = "gallery.json"  # in a saved model's folder: its pictures for the report
 Scores = dict[str, Any]  # numbers; a saved classifier's have tables too
 
@@ -67,6 +68,7 @@ class Workplace:
     weights: dict[str, Path] = field(default_factory=dict)  # by backbone
     measures: tuple[str, ...] = ()  # the objectives that are not scored unless asked for
     task: str = "classification"
+    balanced: bool = False  # whether models are judged by balanced error
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,7 @@ class Device:
     gpu: bool
     backend: str
     bfloat16: bool = False  # a CPU that trains in it, where it suits
+    no_gpu: str = ""  # the back end's own account of why it has none
 
 
 class Interrupted(Exception):

@@ -116,7 +116,7 @@ class Trainer:
     def validate(self) -> Scores:
         """Put the weights back in the model, and score it."""
         self.lesson.store()
-        scores = self._judge()
+        scores = {name: value for name, value in self._judge().items() if name != "intervals"}
         if not all(map(isfinite, scores.values())):
             raise TrialFailed("the model's outputs are not finite")
         return scores

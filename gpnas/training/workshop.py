@@ -2,8 +2,10 @@
 
 import gc
 import json
-from collections.abc import Callable, Iterable
+import shutil
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from math import inf
 from statistics import median
 from threading import Event
@@ -27,7 +29,18 @@ from gpnas.training import backend
 from gpnas.training.builder import Builder, Network
 from gpnas.training.features import Features, Store
 from gpnas.training.forward import Forward
-from gpnas.training.jobs import GALLERY, Device, Interrupted, Scores, ShipJob, Trained, TrainJob, TrialFailed, Workplace
+from gpnas.training.jobs import (
+    COMPILE_SECONDS,
+    GALLERY,
+    Device,
+    Interrupted,
+    Scores,
+    ShipJob,
+    Trained,
+    TrainJob,
+    TrialFailed,
+    Workplace,
+)
 from gpnas.training.models import Model
 from gpnas.training.tasks import practice_for
 from gpnas.training.trainer import Trainer
@@ -55,7 +68,8 @@ class Workshop:
         model = keras.Sequential([keras.Input(shape), *layers, keras.layers.GlobalMaxPooling2D()])
         forward, images = Forward(model, batch), np.ones((batch, *shape), np.uint8)
         modelled = batch * depth * cost.layer_seconds(Footprint(shape, macs=16 * 16 * 32 * 32 * 9))
-        return Device(modelled / _seconds(lambda: forward([images])), backend.has_gpu(), backend.NAME, self.bfloat16)
+        speed = modelled / _seconds(lambda: forward([images]))
+        return Device(speed, backend.has_gpu(), backend.NAME, self.bfloat16, backend.why_no_gpu())
 
     def probe(self, op: str, params: Params, shapes: tuple[Shape, ...]) -> Footprint:
         return self.builder.probe(op, params, shapes)
@@ -64,18 +78,14 @@ class Workshop:
         return probe_step(self.catalogue[op], params, shapes)
 
     def train(self, job: TrainJob) -> Trained:
-        try:
+        with _failing_softly():
             return self._train(job)
-        except InvalidCandidate as error:
-            raise TrialFailed(str(error)) from error
-        except Exception as error:
-            if backend.is_out_of_memory(error):
-                raise TrialFailed("out of memory") from error
-            raise
-        finally:
-            gc.collect()  # models and traces hold cycles
 
     def ship(self, job: ShipJob) -> dict[str, Scores]:
+        with _failing_softly():
+            return self._ship(job)
+
+    def _ship(self, job: ShipJob) -> dict[str, Scores]:
         model = self._model(job.plan, self._read_weights(job.checkpoint))
 
         def each(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterable[Any]:
@@ -87,12 +97,11 @@ class Workshop:
             return threads.map(heeding, items)
 
         with ThreadPoolExecutor(job.cores) as threads:
-            sizes = self.data.sizes
-            scores = {split: self.practice.score(job.plan, model, split, sizes[split], each) for split in job.splits}
-        if not job.folder.exists():
-            with atomic(job.folder) as unfinished:
-                model.save(unfinished)
-                (unfinished / GALLERY).write_text(json.dumps(self.practice.illustrate(model)), encoding="utf-8")
+            model, scores = self.practice.finish(job.plan, model, job.splits, each)
+        with atomic(job.folder) as unfinished:
+            model.save(unfinished)
+            (unfinished / GALLERY).write_text(json.dumps(self.practice.illustrate(model)), encoding="utf-8")
+            shutil.rmtree(job.folder, ignore_errors=True)  # an earlier ending's, which these scores are not of
         return scores
 
     def _train(self, job: TrainJob) -> Trained:
@@ -102,7 +111,7 @@ class Workshop:
         def checkpoint() -> None:
             if self.stop.is_set():
                 raise Interrupted
-            if monotonic() > timeout:
+            if monotonic() > timeout + COMPILE_SECONDS * backend.has_gpu():
                 raise TrialFailed(f"timed out after {job.timeout:.0f} s")
 
         keras.config.set_dtype_policy("mixed_bfloat16" if self.bfloat16 and job.plan.suits_bfloat16 else self.policy)
@@ -120,7 +129,8 @@ class Workshop:
             scores = trainer.validate()
         weights = network.model.get_weights()
         if "latency" in self.place.measures:
-            scores["latency"] = self._latency(self._model(job.plan, weights))
+            with backend.on_cpu():
+                scores["latency"] = self._latency(self._model(job.plan, weights))
         with atomic(self.place.checkpoints / f"{job.checkpoint}.npz", durable=True) as unfinished:
             np.savez(unfinished, *weights)
         marks.insert(3, marks[2] + trainer.tracing)
@@ -159,6 +169,21 @@ class Workshop:
         """Milliseconds an image, preprocessing included. Timed on two, as oneDNN has no fast kernel for one."""
         forward, images = Forward(model.network, 2), self.data.images("train", 0, 2)
         return 500 * _seconds(lambda: forward(model.inputs(images)))
+
+
+@contextmanager
+def _failing_softly() -> Iterator[None]:
+    """What is a candidate's own fault fails its job, and not the run."""
+    try:
+        yield
+    except InvalidCandidate as error:
+        raise TrialFailed(str(error)) from error
+    except Exception as error:
+        if backend.is_out_of_memory(error):
+            raise TrialFailed("out of memory") from error
+        raise
+    finally:
+        gc.collect()  # models and traces hold cycles
 
 
 def _seconds(function: Callable[[], object]) -> float:

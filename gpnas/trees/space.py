@@ -61,6 +61,7 @@ class Space(gp.PrimitiveSetTyped):
 
     def __init__(self, catalogue: Catalogue, cells: bool = False) -> None:
         super().__init__("gpnas", [], ROOT)
+        self._arguments = catalogue, cells
         self.catalogue = {
             name: one for name, one in catalogue.items() if one.output and (cells or one.family != "cell")
         }
@@ -75,6 +76,12 @@ class Space(gp.PrimitiveSetTyped):
             self.addPrimitive(_features, [VECTORS], TENSORS, "features")
         self.weights = {"learner": 1.0, "features": 0.4, **_weights(self.catalogue.values())}
         self.least_height = self._least_heights()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Space, self._arguments
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Space:
+        return self
 
     def interpret(self, tree: Iterable[Any]) -> Any:
         """What `gp.compile` gives, without `eval`: a Candidate, or a Step for a preprocessing chain."""

@@ -73,6 +73,10 @@ class Solutions:
     def __deepcopy__(self, memo: dict[int, Any]) -> Solutions:
         return self
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickled individual needs its encoding, and not the run's workers."""
+        return {**vars(self), "evaluator": None}
+
     def read(self, text: str | ast.expr) -> Individual:
         preparation, values = bscb.read(text, self.preparations)
         individual = Individual([0.0] * len(self.encoding.genes), self, preparation, "seed")

@@ -4,6 +4,7 @@ import ast
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import count, cycle, islice
 from math import ceil, inf, log2, prod
 
@@ -54,7 +55,7 @@ class Sane:
     def __init__(self, settings: SaneSettings, catalogue: Catalogue, evaluator: Evaluator) -> None:
         self.settings, self.evaluator, planner = settings, evaluator, evaluator.planner
         self.space = space = CellSpace(settings, planner.task.name, planner.catalogue, catalogue)
-        self.grow = lambda body: grow(body, space, planner, settings.stride_to_size)
+        self.grow = partial(grow, space=space, planner=planner, stride_to_size=settings.stride_to_size)
         self.rates = {
             "add_cell": settings.adding,
             "modify_cell": settings.modifying,

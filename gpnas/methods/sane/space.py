@@ -85,6 +85,9 @@ class CellSpace:
         }
         self._check_organs(task)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> CellSpace:
+        return self
+
     def minimal(self, augmentation: str = "none") -> Body:
         strands = {
             name: tuple(replace(self.new[kind], key=key) for key, kind in enumerate(organ.minimal))

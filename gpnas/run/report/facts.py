@@ -14,6 +14,7 @@ from gpnas.evaluation.journal import Trial, read_trials
 from gpnas.evaluation.schedule import SCREEN
 from gpnas.run.directory import Result, RunDirectory
 from gpnas.spec.candidate import Candidate, Step
+from gpnas.spec.scores import leading
 from gpnas.spec.tasks import LOSSES
 from gpnas.training.jobs import GALLERY
 
@@ -24,7 +25,7 @@ LEAST_USES = 2
 
 def gather(result: Result, run: RunDirectory) -> dict[str, Any]:
     trials = read_trials(run.journal)
-    score = _score_name(result)
+    score = leading(result.best.validation, [name for name in result.objectives if name != "loss"])
     sign = -1 if score in LOSSES else 1
     scored = [trial for trial in trials if not trial.error]
     merit = {one.id: sign * on_merit(one).validation[score] for one in scored if one.rung == SCREEN}
@@ -36,7 +37,12 @@ def gather(result: Result, run: RunDirectory) -> dict[str, Any]:
         "name": str(result.directory),
         "score": score,
         "front": [
-            {**asdict(member), "diagram": _diagram(candidates[member.id]), "figures": figures}
+            {
+                **asdict(member),
+                "diagram": _diagram(candidates[member.id]),
+                "figures": figures,
+                "headlines": result.headlines(member),
+            }
             for member, figures in zip(result.front, _figures(result, run), strict=True)
         ],
         "points": [
@@ -48,12 +54,6 @@ def gather(result: Result, run: RunDirectory) -> dict[str, Any]:
         "failures": Counter(trial.error[:300] for trial in trials if trial.error).most_common(20),
         "views": list(_views(screened)),
     }
-
-
-def _score_name(result: Result) -> str:
-    if result.task != "classification":
-        return next(name for name in (*result.objectives, *LOSSES) if name in LOSSES and name in result.best.validation)
-    return "balanced_accuracy" if "balanced_error" in result.objectives else "accuracy"
 
 
 def _diagram(candidate: Candidate) -> dict[str, Any]:

@@ -91,9 +91,11 @@ function figures(model, name) {
 
 function confusion(model) {
   const split = model.test.confusion_matrix ? "test" : "validation";
-  const { classes, confusion_matrix: matrix, kappa, auc } = model[split];
+  const { classes, confusion_matrix: matrix, kappa, auc, intervals, images } = model[split];
   if (!matrix) return null;
-  const scores = `Kappa ${kappa?.toFixed(3) ?? "-"}, AUC ${auc?.toFixed(3) ?? "-"}.`;
+  const fixed = (value) => value?.toFixed(3) ?? "-";
+  const bounded = (value, bounds) => fixed(value) + (bounds ? ` (${bounds.map(fixed).join(" to ")})` : "");
+  const scores = `Kappa ${bounded(kappa, intervals?.kappa)}, AUC ${bounded(auc, intervals?.auc)}, on ${whole(images)} images.`;
   if (classes.length > MOST_CLASSES) {
     const pairs = matrix.flatMap((row, a) => row.map((count, b) => [classes[a], classes[b], a === b ? 0 : count]));
     const worst = pairs.filter((pair) => pair[2]).sort((a, b) => b[2] - a[2]).slice(0, MOST_CLASSES);
@@ -162,9 +164,8 @@ function runPage(run, chosen = run.front[0].id) {
     below.replaceChildren(el("div", null, wide, model && columns(confusion(model), figures(model, "mistakes"))));
     for (const node of page.querySelectorAll("[data-id]")) node.classList.toggle("chosen", node.dataset.id === id);
   };
-  const scores = (one) => [one.validation, one.test].map((split) => shown(run)(split[run.score]));
-  const rows = run.front.map((one) => [one.id, whole(one.parameters), compact(one.macs), ...scores(one)]);
-  const models = table(["model", "parameters", "MACs", "validation", "test"], rows, (at) => {
+  const rows = run.front.map((one) => [one.id, whole(one.parameters), compact(one.macs), ...one.headlines]);
+  const models = table(["model", "parameters", "MACs", "test", "validation"], rows, (at) => {
     const pick = () => choose(run.front[at].id);
     return { class: "choice", tabindex: 0, "data-id": run.front[at].id, onclick: pick, onfocus: pick };
   });
@@ -176,7 +177,7 @@ function runPage(run, chosen = run.front[0].id) {
     el("h1", null, run.name),
     el("p", null, `${run.method}, ${run.task}: ${counts}, ${Math.round(run.seconds)} s`),
     warnings.map((warning) => el("p", { class: "warning" }, warning)),
-    columns(section("Pareto front", "Click a model to see it.", frontChart([run], choose), models), beside),
+    columns(section("Pareto front", "Click a model to see it. Intervals are for 95%; validation chose these models, so it flatters.", frontChart([run], choose), models), beside),
     below,
     insights(run),
   );
@@ -186,11 +187,10 @@ function runPage(run, chosen = run.front[0].id) {
 
 function comparison(open) {
   const rows = RUNS.map((run) => {
-    const [best, format] = [run.front[0], shown(run)];
-    const scores = [best.validation, best.test].map((split) => format(split[run.score]));
-    return [run.name, run.method, Math.round(run.seconds), whole(run.trials), whole(best.parameters), run.score, ...scores];
+    const best = run.front[0];
+    return [run.name, run.method, Math.round(run.seconds), whole(run.trials), whole(best.parameters), best.estimate.metric, ...best.headlines];
   });
-  const headings = ["run", "method", "seconds", "trials", "parameters", "score", "validation", "test"];
+  const headings = ["run", "method", "seconds", "trials", "parameters", "score", "test", "validation"];
   const charts = [...new Set(RUNS.map((run) => run.score))].map((score) => {
     const alike = RUNS.filter((run) => run.score === score);
     const fronts = frontChart(alike, (id, at = 0) => open(runPage(alike[at], id)));

@@ -34,13 +34,15 @@ class FramePredictor(Model):
             predicted = (one for stack in self._windows(part.images, rows) for one in self.forward(self.inputs(stack)))
             yield from zip(spans, predicted, strict=True)
 
-    def evaluate(self, data: Any) -> dict[str, float]:
+    def evaluate(self, data: Any) -> dict[str, Any]:
+        parts = to_score(sequences.read(data))
+        names = [part.group_names[sequences.windows(part, self.frames)[:, 0]] for part in parts]
         errors = [
             self.errors(stack)
-            for part in to_score(sequences.read(data))
+            for part in parts
             for stack in self._windows(part.images, sequences.windows(part, self.frames))
         ]
-        return frame_scores(np.concatenate(errors))
+        return frame_scores(np.concatenate(errors), np.concatenate(names))
 
     def errors(self, stack: np.ndarray) -> np.ndarray:
         """For whole sequences in the working format."""

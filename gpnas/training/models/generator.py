@@ -26,7 +26,7 @@ class Generator(Model):
         images = np.pad(self.generate(count, seed), [(0, -count % columns), (1, 1), (1, 1), (0, 0)])
         return np.concatenate([np.concatenate(row, axis=1) for row in np.split(images, len(images) // columns)])
 
-    def evaluate(self, data: Any, scores: tuple[str, ...] = ("fid", "frechet")) -> dict[str, float]:
+    def evaluate(self, data: Any, scores: tuple[str, ...] = ("fid", "frechet")) -> dict[str, Any]:
         """Against up to 1,000 images, drawn evenly. `fid` downloads Inception-v3, and takes minutes on a CPU."""
         from gpnas.training import frechet
         from gpnas.training.builder import Builder
@@ -36,11 +36,13 @@ class Generator(Model):
         real = np.concatenate(list(self.stacks([images[at * len(images) // count] for at in range(count)])))
         source = self.catalogue[FID_BACKBONE].pretrained
         builder = Builder(self.catalogue, {FID_BACKBONE: locate(source)} if source and "fid" in scores else {})
-        results = {}
+        results, intervals = {}, {}
         for name in scores:
             extract = frechet.extractor(name, self.image_format.shape, builder)
-            results[name] = frechet.score(name, extract(real), extract(self.generate(count)))
-        return {**results, "images": count}
+            features = extract(real), extract(self.generate(count))
+            results[name] = frechet.score(name, *features)
+            intervals[name] = frechet.interval(name, *features, results[name])
+        return {**results, "images": count, "intervals": intervals}
 
     def inputs(self, stack: np.ndarray) -> list[np.ndarray]:
         return [noise(len(stack), 0)]

@@ -71,6 +71,10 @@ class Practice(ABC):
     def illustrate(self, model: Any) -> list[Figure]:
         """Pictures for the report, of a model that has just been scored."""
 
+    def finish(self, plan: Plan, model: Any, splits: tuple[str, ...], each: Map) -> tuple[Model, dict[str, Scores]]:
+        """The model to save, and its scores on these whole splits."""
+        return model, {split: self.score(plan, model, split, self.data.sizes[split], each) for split in splits}
+
     def judge(self, network: Network, features: Features, count: int, each: Map) -> Callable[[], Scores]:
         """Scores the present weights on validation, whenever it is called."""
         model = self.assemble(network)

@@ -1,6 +1,7 @@
 """Labelled images, learnt by cross-entropy."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from math import isfinite
 from typing import Any
 
@@ -13,12 +14,14 @@ from gpnas.data.pipeline import stages
 from gpnas.spec.plan import Plan
 from gpnas.training.augment import Augmenter, gather
 from gpnas.training.builder import Network
+from gpnas.training.calibration import Calibration
 from gpnas.training.clinical import report
 from gpnas.training.features import Features
 from gpnas.training.forward import Forward, batch_for
 from gpnas.training.jobs import Scores, TrialFailed
 from gpnas.training.learner import Learner, Run
 from gpnas.training.metrics import score
+from gpnas.training.models import Model
 from gpnas.training.models.classifier import Classifier
 from gpnas.training.optimizers import FlatOptimizer
 from gpnas.training.tasks.base import Lesson, Map, Practice
@@ -43,13 +46,23 @@ class Classification(Practice):
         return self.builder.whole(network.plan, network.model)
 
     def score(self, plan: Plan, model: Classifier, split: str, count: int, each: Map) -> Scores:
-        probabilities, data = self.over(model.probabilities, split, count, each), self.data
-        if split == "validation":
-            self._answers = probabilities
-        clinical = report(
-            data.labels(split), probabilities, data.classes, data.patients(split), data.reading["positive"]
+        return self._report(plan, model, split, self.over(model.probabilities, split, count, each))
+
+    def finish(
+        self, plan: Plan, model: Classifier, splits: tuple[str, ...], each: Map
+    ) -> tuple[Model, dict[str, Scores]]:
+        """Calibrated on validation, in a layer before the softmax, so that every format of the network has it."""
+        data, network = self.data, model.network
+        answers = {split: self.over(model.probabilities, split, data.sizes[split], each) for split in splits}
+        trained, held = (np.bincount(data.labels(one), minlength=len(data.classes)) for one in ("train", "validation"))
+        fit = Calibration.fit(
+            answers["validation"], data.labels("validation"), trained, self.place.training.balance or 0
         )
-        return {**clinical, **self._scores(plan, split, probabilities)}
+        logits = keras.layers.Rescaling(fit.scale, fit.offsets.tolist())(network.layers[-1].input)
+        weights = held.max() / np.maximum(held, 0.5) if self.place.balanced else np.ones(len(held))
+        network = keras.Model(network.input, keras.layers.Softmax()(logits))
+        model = replace(model, network=network, label_weights=weights.tolist())
+        return model, {split: self._report(plan, model, split, fit.apply(own)) for split, own in answers.items()}
 
     def illustrate(self, model: Classifier) -> list[Figure]:
         """Mistakes come from validation, so that looking at them cannot spoil the test."""
@@ -58,7 +71,8 @@ class Classification(Practice):
         for step, values in stages(model.catalogue, model.candidate, model.states, stack).items():
             size = "x".join(map(str, values.shape[1:]))
             figures += [Figure("steps", row, f"{step.op}\n{size}", thumbnail(one)) for row, one in enumerate(values)]
-        answers, confidence = self._answers.argmax(axis=1), self._answers.max(axis=1)
+        answers = model.decide(self._answers)
+        confidence = self._answers[np.arange(len(answers)), answers]
         for at in sorted(np.flatnonzero(answers != labels).tolist(), key=lambda at: -confidence[at])[:MISTAKES]:
             caption = f"{data.classes[labels[at]]}\ncalled {data.classes[answers[at]]}, {confidence[at]:.0%}"
             picture = thumbnail(data.images("validation", at, at + 1)[0])
@@ -90,6 +104,16 @@ class Classification(Practice):
         target = ops.one_hot(truth, classes) * (1 - smoothing) + smoothing / classes
         accuracy = ops.mean(ops.cast(ops.equal(ops.argmax(logits, axis=-1), truth), "float32"))
         return -classes * ops.mean(target * ops.log_softmax(logits)), accuracy
+
+    def _report(self, plan: Plan, model: Classifier, split: str, probabilities: np.ndarray) -> Scores:
+        data = self.data
+        if split == "validation":
+            self._answers = probabilities
+        known = data.classes, data.patients(split), data.reading["positive"]
+        clinical = report(
+            data.labels(split), probabilities, *known, predicted=model.decide(probabilities), kin=data.kin(split)
+        )
+        return {**self._scores(plan, split, probabilities), **clinical}
 
     def _scores(self, plan: Plan, split: str, probabilities: np.ndarray) -> Scores:
         labels = self.data.labels(split, 0, len(probabilities))

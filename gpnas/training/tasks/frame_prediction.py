@@ -42,7 +42,8 @@ class FramePrediction(Practice):
         return keras.Model(frames, ops.reshape(keras.layers.Activation("sigmoid")(logits), (-1, *frames.shape[1:])))
 
     def score(self, plan: Plan, model: FramePredictor, split: str, count: int, each: Map) -> Scores:
-        return frame_scores(self.over(model.errors, split, count, each))
+        errors, kin = self.over(model.errors, split, count, each), self.data.kin(split)
+        return frame_scores(errors, None if kin is None else kin[: len(errors), 0])
 
     def illustrate(self, model: FramePredictor) -> list[Figure]:
         clips = self.data.images("validation", 0, 2)

@@ -19,6 +19,7 @@ from gpnas.training.augment import Augmenter, gather
 from gpnas.training.builder import Network
 from gpnas.training.jobs import Scores, TrainingSettings
 from gpnas.training.learner import Learner, Run
+from gpnas.training.models import Model
 from gpnas.training.models.generator import Generator
 from gpnas.training.optimizers import FlatOptimizer
 from gpnas.training.tasks.base import Lesson, Map, Practice
@@ -78,14 +79,20 @@ class Generation(Practice):
         image = keras.layers.Activation("tanh")(network.model.outputs[0])
         return keras.Model(network.model.inputs[0], keras.layers.Rescaling(0.5, 0.5)(image))
 
-    def score(self, plan: Plan, model: Generator, split: str, count: int, each: Map) -> Scores:
-        """Against the same real images every time, and from the same noise."""
-        count, scores = min(count, frechet.SAMPLES), {}
+    def score(self, plan: Plan, model: Generator, split: str, count: int, each: Map, bounded: bool = False) -> Scores:
+        """Against the same real images every time, and from the same noise. Intervals are too slow for a trial."""
+        count, scores, intervals = min(count, frechet.SAMPLES), {}, {}
         for name, extract in self._extractors.items():
             made = each(lambda at, extract=extract: extract(model.generate(CHUNK, at)), range(0, count, CHUNK))
             features = np.concatenate(list(made))[:count]
-            scores[name] = frechet.score(name, self._real(name, split, each), features)
-        return {**scores, "images": count}
+            scores[name] = frechet.score(name, real := self._real(name, split, each), features)
+            intervals[name] = frechet.interval(name, real, features, scores[name]) if bounded else None
+        return {**scores, "images": count, "intervals": intervals}
+
+    def finish(
+        self, plan: Plan, model: Generator, splits: tuple[str, ...], each: Map
+    ) -> tuple[Model, dict[str, Scores]]:
+        return model, {split: self.score(plan, model, split, self.data.sizes[split], each, True) for split in splits}
 
     def illustrate(self, model: Generator) -> list[Figure]:
         return [Figure("samples", 0, "", thumbnail(image)) for image in model.generate(SHOWN)]
