@@ -110,7 +110,7 @@ def prepare(
     np.savez(folder / "index.npz", kin=survey.kin, **index, **survey.rows)  # type: ignore[arg-type]
     rows = np.concatenate([survey.rows[split].ravel() for split in learnt.SPLITS])
     known = vars(learnt.Learnt.of(survey.scan, rows)) if task.labelled else {}
-    np.savez(folder / RUN_INDEX, copies=audit.copies, **survey.rows, **known)  # type: ignore[arg-type]
+    np.savez(folder / RUN_INDEX, copies=audit.copies, **survey.rows, **known)
     content = [*survey.scan.hashes, *(array.tobytes() for array in index.values()), repr(survey.classes).encode()]
     summary = {
         "classes": survey.classes,

@@ -37,7 +37,7 @@ def decode(source: str | Path | Image.Image, side: int | None = None) -> np.ndar
             if not _is_unread(source):
                 return np.atleast_3d(_upright(_pixels(source), _orientation(source)))
             source = source.filename  # type: ignore[attr-defined]
-        with open_file(source) as file:  # type: ignore[arg-type]
+        with open_file(source) as file:
             return np.atleast_3d(_decode_file(file, side))
     except Image.DecompressionBombError:
         raise Unreadable(f"the image {source} is over the limit of {MAX_PIXELS:,} pixels: cut it into tiles") from None
@@ -176,7 +176,7 @@ def _deep_tiff(file: BinaryIO) -> np.ndarray | None:
         page = tiff.pages.first
         _check_size(page.imagewidth, page.imagelength)
         # Smaller pages are thumbnails, or the levels of a pyramid.
-        if any(other.shape == page.shape and not other.is_mask for other in islice(tiff.pages, 1, 16)):
+        if any(other.shape == page.shape and not other.keyframe.is_mask for other in islice(tiff.pages, 1, 16)):
             raise ValueError(f"it has {len(tiff.pages)} pages, and gpnas reads one: save each image as its own file")
         grey = page.photometric in (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.MINISWHITE)
         alpha = tuple(page.extrasamples) in ((1,), (2,))

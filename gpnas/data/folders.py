@@ -126,7 +126,7 @@ def _words(name: str) -> list[str]:
 def _are_splits(root: Folder, named: dict[str, str]) -> bool:
     """A class may be called `train` or `test_tube`. Splits have folders inside, or only other splits beside them."""
     inside = [set(root.filled[name].unwrapped().filled) for name in named]
-    stems = {frozenset(_words(name)) - FILLER - SPLIT_NAMES.keys() for name in named}
+    stems = {frozenset(_words(name)).difference(FILLER, SPLIT_NAMES) for name in named}
     if len(set(named.values())) == len(root.filled) > 1 and len(stems) == 1:
         return True
     exact = any(own for name, own in zip(named, inside, strict=True) if name.lower() in SPLIT_NAMES)

@@ -80,4 +80,4 @@ class Scale(NamedTuple):
 
     def _fits(self, image: np.ndarray, low: float, high: float) -> bool:
         least, most = 2 * self.low - self.high, 2 * self.high - self.low
-        return (least <= low and high <= most) or ((image < least) | (image > most)).mean() <= MOST_CLIPPED
+        return (least <= low and high <= most) or float(np.mean((image < least) | (image > most))) <= MOST_CLIPPED

@@ -53,8 +53,8 @@ class Classifier(Model, Labeller):
 
     @cached_property
     def learnt(self) -> Learnt | None:
-        root = self.root
-        return root and Learnt.read(root / INDEX, root / "splits.csv", self.image_format.max_side)
+        root, side = self.root, self.image_format.max_side
+        return Learnt.read(root / INDEX, root / "splits.csv", side) if root else None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "learnt": self.learnt and Learnt(self.learnt.digests)}
