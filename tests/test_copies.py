@@ -7,7 +7,7 @@ import pandas
 import pytest
 from PIL import Image, ImageEnhance
 from sklearn.datasets import load_digits
-from support import photos, shapes, write_folders
+from support import handwriting, photos, shapes, write_folders
 
 from gpnas.data import near_copies
 from gpnas.data.dataset import prepare, read
@@ -59,6 +59,14 @@ def test_families_of_four_lie_on_one_side_unless_that_is_turned_off():
 @pytest.mark.parametrize("images", [load_digits().images, shapes(600)[0]], ids=["digits", "shapes"])
 def test_the_images_of_a_uniform_set_stay_distinct(images):
     assert len(set(survey(images).kin.tolist())) > 0.99 * len(images)
+
+
+def test_tilted_copies_are_found_in_a_uniform_set_that_is_full_of_them():
+    digits = handwriting(300)
+    found = survey(
+        [*digits, *(np.asarray(Image.fromarray(one).rotate(90 + 4, Image.Resampling.BICUBIC)) for one in digits)]
+    )
+    assert np.mean(found.audit.copies[300:] == np.arange(300)) > 0.8 and len(set(found.kin.tolist())) >= 297
 
 
 def test_the_work_grows_linearly(monkeypatch):

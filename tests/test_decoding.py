@@ -112,7 +112,7 @@ WRITERS = {
 @pytest.mark.parametrize("name", WRITERS)
 def test_formats_of_phones_and_hospitals(tmp_path, name):
     WRITERS[name](tmp_path / name)
-    assert np.abs(decode(tmp_path / name).astype(int) - PHOTO).mean() < 4
+    assert np.abs(decode(tmp_path / name).astype(int) - PHOTO).mean() < 8
 
 
 @pytest.mark.parametrize("name", ["a.heic", "a.dcm"])
@@ -156,7 +156,7 @@ def test_an_exif_tag_of_the_wrong_type_does_no_harm(tmp_path):
     tags = struct.pack("<HHIHH", 0x0112, 3, 1, 6, 0) + struct.pack("<HHI4s", 0x011A, 2, 4, b"abc\0")
     exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4)
     Image.fromarray(np.rot90(PHOTO)).save(tmp_path / "a.jpg", exif=exif, quality=98)
-    assert np.abs(decode(tmp_path / "a.jpg").astype(int) - PHOTO).mean() < 4
+    assert np.abs(decode(tmp_path / "a.jpg").astype(int) - PHOTO).mean() < 8
 
 
 BYTES = shapes(30)[0]

@@ -1,7 +1,8 @@
 """Find images that are the same picture: saved again, resized, mirrored, turned, cropped or otherwise augmented.
 
-Signatures propose pairs, and aligning their thumbnails decides. A pair must match far better than either does its
-more distant neighbours, so that the images of a uniform set, which all look alike, stay distinct.
+Signatures propose pairs, and their thumbnails' fine detail decides. A pair must match far better than either does its
+more distant neighbours, the controls, so that the images of a uniform set, which all look alike, stay distinct. Only
+an image that is unlike its controls may be stretched and tilted to fit: one digit can be bent into another.
 benchmarks/near_copies.py measures both kinds of mistake.
 """
 
@@ -16,11 +17,14 @@ from gpnas.data.signatures import ANGULAR, SIDE, moments, signatures, squared_di
 
 TREES, LEAF = 3, 512  # of random projections, within whose leaves neighbours are sought
 PROPOSED, NEIGHBOURS, CONTROLS = 4, 24, 3  # the nearest few may be copies; the last few are taken not to be
-CLOSE = 0.2  # of the controls' squared distance: such a pair is always aligned
-PROBES, LEAST_HITS = 150, 2  # the others are, if this many of so many images turn out to have a copy among them
-MOST_MISMATCH, SHARE_OF_CONTROLS, NOISE = 0.3, 0.35, 0.02
+CLOSE = 0.2  # of the controls' squared distance: such a pair is always compared
+SAME, AUGMENTED = 0.025, 0.2  # likewise: such a pair is taken for a copy, if this share of the images are in one
+PROBES, LEAST_HITS = 200, 10  # the others are, if this many of so many images turn out to have a copy among them
+SHARE_AS_POSED, SHARE_ALIGNED = 0.04, 0.3  # of the controls' mismatch
+UNLIKE = 0.7  # a mismatch
 TURNS = np.linspace(0, 2 * np.pi, 48, endpoint=False)
 STEPS = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 2e-3)
+BLOCK = 256
 
 
 def find(small: np.ndarray, identical: np.ndarray) -> np.ndarray:
@@ -28,28 +32,53 @@ def find(small: np.ndarray, identical: np.ndarray) -> np.ndarray:
     distinct, places = np.unique(identical, return_inverse=True)
     if len(distinct) <= 2 * CONTROLS:
         return identical
-    small, families = small[distinct], DisjointSet(range(len(distinct)))
-    nearest, distances = neighbours(signatures(small))
-
-    @cache
-    def usual(one: int) -> float:
-        return min(mismatch(small[one], small[other]) for other in nearest[one, -CONTROLS:])
-
-    def join(one: int, other: int) -> bool:
-        if families.connected(one, other) or (own := mismatch(small[one], small[other])) > MOST_MISMATCH:
-            return False
-        alike = all(own + NOISE < SHARE_OF_CONTROLS * usual(each) for each in (one, other))
-        return alike and families.merge(one, other)
-
-    proposed = nearest[:, : min(PROPOSED, nearest.shape[1] - CONTROLS)]
-    for one, rank in np.argwhere(distances[:, : proposed.shape[1]] < CLOSE * distances[:, -1:]).tolist():
-        join(one, int(proposed[one, rank]))
-    order = np.random.default_rng(0).permutation(len(small)).tolist()
-    if sum(join(one, int(proposed[one, 0])) for one in order[:PROBES]) >= LEAST_HITS:
-        for one, other in sorted({(min(a, b), max(a, b)) for a in order for b in proposed[a].tolist()}):
-            join(one, other)
+    families = _Families(small[distinct])
+    proposed = min(PROPOSED, families.nearest.shape[1] - CONTROLS)
+    close = families.distances[:, :proposed] < CLOSE * families.distances[:, -1:]
+    families.join(*np.nonzero(close))
+    probes = np.random.default_rng(0).permutation(len(distinct))[:PROBES]
+    if families.join(probes, np.zeros_like(probes)) >= LEAST_HITS * len(probes) / PROBES:
+        families.join(*np.nonzero(~close))
+    same = families.distances[:, :proposed] < SAME * families.distances[:, -1:]
+    if same[:, 0].mean() > AUGMENTED:  # this finds tilted copies in a uniform set
+        for one, rank in np.argwhere(same).tolist():
+            families.sets.merge(one, int(families.nearest[one, rank]))
     first: dict[int, int] = {}
-    return distinct[[first.setdefault(families[one], one) for one in range(len(small))]][places]
+    return distinct[[first.setdefault(families.sets[one], one) for one in range(len(distinct))]][places]
+
+
+class _Families:
+    def __init__(self, small: np.ndarray) -> None:
+        self.small, self.sets = small, DisjointSet(range(len(small)))
+        self.nearest, self.distances = neighbours(signatures(small))
+        self._usual = np.full(len(small), np.nan)
+
+    def join(self, images: np.ndarray, ranks: np.ndarray) -> int:
+        """Tie each image to its neighbour of that rank, if it is a copy. Returns how many ties are new."""
+        pairs, before = np.unique(np.sort([images, self.nearest[images, ranks]], axis=0).T, axis=0), self.sets.n_subsets
+        for block in np.array_split(pairs, len(pairs) // BLOCK + 1):
+            own = posed_mismatch(self.small[block[:, 0]], self.small[block[:, 1:]])
+            usual = self.usual(block).min(axis=1)
+            for one, other in block[own < usual * np.where(usual > UNLIKE, SHARE_ALIGNED, SHARE_AS_POSED)].tolist():
+                self.sets.merge(one, other)
+            for one, other in block[usual > UNLIKE].tolist():
+                if not self.sets.connected(one, other) and self._fit_when_aligned(one, other):
+                    self.sets.merge(one, other)
+        return before - self.sets.n_subsets
+
+    def usual(self, images: np.ndarray) -> np.ndarray:
+        """Each one's mismatch with the best of its controls."""
+        new = np.unique(images[np.isnan(self._usual[images])])
+        self._usual[new] = posed_mismatch(self.small[new], self.small[self.nearest[new, -CONTROLS:]])
+        return self._usual[images]
+
+    def _fit_when_aligned(self, *pair: int) -> bool:
+        least = aligned_mismatch(*self.small[list(pair)]) / SHARE_ALIGNED
+        return least < 1 and all(
+            least < aligned_mismatch(self.small[one], control)
+            for one in pair
+            for control in self.small[self.nearest[one, -CONTROLS:]]
+        )
 
 
 def neighbours(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -69,8 +98,17 @@ def neighbours(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return found[:, :count], distances[:, :count]
 
 
-def mismatch(first: np.ndarray, second: np.ndarray) -> float:
-    """One less the correlation of two thumbnails' fine detail, once the second is laid over the first."""
+def posed_mismatch(small: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """One less the correlation of each thumbnail's detail with its best other's, mirrored or in quarter turns."""
+    own, theirs = (_detail(one) * _disc() for one in (small, others))
+    poses = np.stack([np.rot90(side, turns, (1, 2)) for side in (own, own.mT) for turns in range(4)], axis=1)
+    poses, theirs = (one.reshape(*one.shape[:2], SIDE * SIDE) for one in (poses, theirs))
+    lengths = np.sqrt(np.vecdot(poses[:, :1], poses[:, :1]) * np.vecdot(theirs, theirs))
+    return 1 - ((poses @ theirs.mT).max(axis=1) / (lengths + 1)).max(axis=1)
+
+
+def aligned_mismatch(first: np.ndarray, second: np.ndarray) -> float:
+    """The same of two thumbnails, once an affine map has laid the second over the first."""
     own, other = moments(np.stack([first, second]))
     overlaps = np.stack([own.conj() * other, own.conj() * other.conj()]).sum(axis=2) @ _phases()
     mirrored, turn = divmod(int(overlaps.real.argmax()), len(TURNS))
@@ -89,8 +127,15 @@ def mismatch(first: np.ndarray, second: np.ndarray) -> float:
     return 1 - float(a @ b) / (float((a @ a) * (b @ b)) ** 0.5 + 1) if shared.mean() > 1 / 3 else 1.0
 
 
-def _detail(image: np.ndarray) -> np.ndarray:
-    return cv2.GaussianBlur(image, (3, 3), 0.6) - cv2.GaussianBlur(image, (7, 7), 1.5)
+def _detail(images: np.ndarray) -> np.ndarray:
+    """A difference of Gaussians."""
+    fine, coarse, images = _blur(0.6), _blur(1.5), images.astype(np.float32)
+    return fine @ images @ fine.T - coarse @ images @ coarse.T
+
+
+@cache
+def _blur(sigma: float) -> np.ndarray:
+    return cv2.GaussianBlur(np.eye(SIDE, dtype=np.float32), (1, 7), sigmaX=0, sigmaY=sigma)
 
 
 def _leaves(points: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
