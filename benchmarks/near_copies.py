@@ -52,13 +52,13 @@ def scan(images: list) -> Scan:
 
 def row(name: str, paths: list[str]) -> str:
     chosen, cells = RNG.permutation(paths)[:IMAGES].tolist(), []
-    originals = scan(chosen).thumbnails
+    originals, rows = scan(chosen).thumbnails, np.arange(len(chosen) + COPIED)
     for change in CHANGES.values():
         copies = scan([saved(change(Image.open(path))) for path in chosen[:COPIED]]).thumbnails
-        found = near_copies.find(np.concatenate([originals, copies]), np.arange(len(chosen) + COPIED))
+        found = near_copies.find(np.concatenate([originals, copies]), rows, 0 * rows)
         cells.append(f"{np.mean(found[:COPIED] == found[-COPIED:]):.0%}")
     whole, began = scan(paths), monotonic()
-    found = near_copies.find(whole.thumbnails, exact := first_alike(whole.hashes))
+    found = near_copies.find(whole.thumbnails, exact := first_alike(whole.hashes), 0 * exact)
     tied = f"{len(set(exact)) - len(set(found)):,} of {len(paths):,}"
     return f"| {name} | {' | '.join(cells)} | {tied} | {np.bincount(found).max()} | {monotonic() - began:.1f} |"
 

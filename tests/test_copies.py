@@ -7,7 +7,7 @@ import pandas
 import pytest
 from PIL import Image, ImageEnhance
 from sklearn.datasets import load_digits
-from support import handwriting, photos, shapes, write_folders
+from support import photos, shapes, write_folders
 
 from gpnas.data import near_copies
 from gpnas.data.dataset import prepare, read
@@ -61,12 +61,14 @@ def test_the_images_of_a_uniform_set_stay_distinct(images):
     assert len(set(survey(images).kin.tolist())) > 0.99 * len(images)
 
 
-def test_tilted_copies_are_found_in_a_uniform_set_that_is_full_of_them():
-    digits = handwriting(300)
-    found = survey(
-        [*digits, *(np.asarray(Image.fromarray(one).rotate(90 + 4, Image.Resampling.BICUBIC)) for one in digits)]
-    )
-    assert np.mean(found.audit.copies[300:] == np.arange(300)) > 0.8 and len(set(found.kin.tolist())) >= 297
+@pytest.mark.parametrize("count", [30, 60, 180])
+def test_noisy_drawings_of_a_few_shapes_are_no_copies(count):
+    assert len(set(survey(shapes(count)[0]).kin.tolist())) == count
+
+
+def test_small_classes_that_are_each_uniform_are_no_families():
+    noise = np.random.default_rng(0).integers(0, 6, (24, 96, 96, 3), np.uint8)
+    assert len(set(survey(PHOTOS[np.arange(24) % 2] // 2 + noise).kin.tolist())) == 24
 
 
 def test_the_work_grows_linearly(monkeypatch):
@@ -74,7 +76,7 @@ def test_the_work_grows_linearly(monkeypatch):
     monkeypatch.setattr(near_copies, "squared_distances", lambda a, b: compared.append(len(a) ** 2) or distances(a, b))
     totals = []
     for count in (2048, 16384):
-        near_copies.neighbours(np.random.default_rng(0).normal(size=(count, 8)).astype(np.float32))
+        near_copies.neighbours(np.random.default_rng(0).normal(size=(count, 8)).astype(np.float32), 24)
         totals.append(sum(compared) - sum(totals))
     assert totals[1] == 8 * totals[0]
 
@@ -96,5 +98,6 @@ def test_copies_in_the_users_test_split_are_not_scored(tmp_path, leaked, sizes):
     data = prepare(read(tmp_path / "data", *OPTIONS), *OPTIONS, tmp_path / "out")
     assert sizes.items() <= data.sizes.items() and f"so {leaked} held-out images are not used" in data.warnings[0]
     table = pandas.read_csv(tmp_path / "out/splits.csv")
-    assert table[table["split"] == "unused"]["copy_of"].str.contains("/train/").tolist() == [True] * leaked
+    unused = table[table["split"] == "unused"]["path"]
+    assert len(unused) == leaked and set(unused) == set(table["copy_of"].dropna())
     assert sum(len(part.labels) for part in read(tmp_path / "out/splits.csv", *OPTIONS).values()) == 60 - leaked

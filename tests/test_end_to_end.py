@@ -132,7 +132,8 @@ def test_the_other_methods(folders, tmp_path, method):
 @pytest.mark.parametrize("method", ["sane", *["eosa", "morphism"] * FULL])
 def test_a_task_that_only_preprocessing_can_solve(tmp_path, method):
     """The shapes are 20,000 times fainter than the differences in brightness between the images."""
-    images, labels = shapes(600)
+    images, labels = shapes(900)
+    images, labels = images[labels != "down"], labels[labels != "down"]  # augmentation may turn one bar into the other
     faint = np.random.default_rng(0).random((600, 1, 1, 1)) + images / 255 / 20_000
     settings = {**QUICK, "method": method, "trials": 30, f"{method}.preparing": 0.5, "progress": False}
     settings["evaluation.work"] = 8
@@ -140,7 +141,7 @@ def test_a_task_that_only_preprocessing_can_solve(tmp_path, method):
     found = gpnas.search((faint, labels), preprocessing=steps, out=tmp_path / "run", **settings).best
     assert "standardise_image" in found.expression and found.test["accuracy"] > 0.85
     plain = [one for one in journal(tmp_path / "run") if "standardise_image" not in one["expression"]]
-    assert len(plain) > 3 and max(one["validation"]["accuracy"] for one in plain) < 0.6
+    assert len(plain) > 3 and max(one["validation"]["accuracy"] for one in plain) < 0.72
 
 
 def test_patients_and_a_rare_class_from_file_names_to_evaluate(tmp_path):

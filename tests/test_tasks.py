@@ -122,7 +122,9 @@ def test_it_learns_on_two_cores_and_ships_what_it_scored(tmp_path, task, name, d
     plan = lab.plan(lab.space.minimal())
     untrained, trained = (bench.train(plan, count, cores=2).validation for count in (1, samples))
     scores, model = bench.ship(plan)
-    assert trained[error] < 0.5 * untrained[error] and scores["validation"] == pytest.approx(trained, rel=1e-3)
+    assert trained[error] < 0.5 * untrained[error] and {
+        name: scores["validation"][name] for name in trained
+    } == pytest.approx(trained, rel=1e-3)
     options = {"scores": ("frechet",)} if task is GENERATION else {}
     assert model.evaluate(data, **options)[error] < 0.6 * untrained[error]
 

@@ -3,6 +3,7 @@
 import random
 from dataclasses import replace
 from threading import Event
+from unittest.mock import patch
 
 import keras
 import numpy as np
@@ -17,6 +18,7 @@ from gpnas.spec.plan import Planner
 from gpnas.spec.tasks import CLASSIFICATION, GENERATION
 from gpnas.training import augment, backend, features, trainer
 from gpnas.training.builder import count_parameters
+from gpnas.training.calibration import Calibration
 from gpnas.training.jobs import Effort, Interrupted, ShipJob, TrainingSettings, TrainJob, TrialFailed, Workplace
 from gpnas.training.models import open_model
 from gpnas.training.optimizers import OPTIMIZERS
@@ -50,7 +52,9 @@ class Bench:
         return self.workshop.train(TrainJob(plan, effort, 7, "last", start_from, timeout))
 
     def ship(self, text):
-        scores = self.workshop.ship(ShipJob(self.plan(text), "last", self.folder / "model", ("validation", "test")))
+        """Uncalibrated, so that its loss can be compared with its training's."""
+        with patch.object(Calibration, "fit", return_value=Calibration(1.0, np.zeros(len(self.data.classes)))):
+            scores = self.workshop.ship(ShipJob(self.plan(text), "last", self.folder / "model", ("validation", "test")))
         return scores, open_model(self.folder / "model", self.folder / "plugins", trust=False)
 
 

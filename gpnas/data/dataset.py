@@ -109,7 +109,7 @@ def prepare(
     index = {"labels": survey.labels, **({"patients": audit.patients} if (audit.groups != "").any() else {})}
     np.savez(folder / "index.npz", kin=survey.kin, **index, **survey.rows)  # type: ignore[arg-type]
     rows = np.concatenate([survey.rows[split].ravel() for split in learnt.SPLITS])
-    known = vars(learnt.Learnt.of(survey.scan, rows, survey.rows["test"])) if task.labelled else {}
+    known = vars(learnt.Learnt.of(survey.scan, audit.copies, rows, survey.rows["test"])) if task.labelled else {}
     np.savez(folder / RUN_INDEX, copies=audit.copies, **survey.rows, **known)
     content = [*survey.scan.hashes, *(array.tobytes() for array in index.values()), repr(survey.classes).encode()]
     summary = {

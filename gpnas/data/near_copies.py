@@ -6,7 +6,7 @@ an image that is unlike its controls may be stretched and tilted to fit: one dig
 benchmarks/near_copies.py measures both kinds of mistake.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 
 import cv2
@@ -18,48 +18,47 @@ from gpnas.data.signatures import ANGULAR, SIDE, moments, signatures, squared_di
 TREES, LEAF = 3, 512  # of random projections, within whose leaves neighbours are sought
 PROPOSED, NEIGHBOURS, CONTROLS = 4, 24, 3  # the nearest few may be copies; the last few are taken not to be
 CLOSE = 0.2  # of the controls' squared distance: such a pair is always compared
-SAME, AUGMENTED = 0.025, 0.2  # likewise: such a pair is taken for a copy, if this share of the images are in one
 PROBES, LEAST_HITS = 200, 10  # the others are, if this many of so many images turn out to have a copy among them
 SHARE_AS_POSED, SHARE_ALIGNED = 0.04, 0.3  # of the controls' mismatch
 UNLIKE = 0.7  # a mismatch
+MOST_IN_TEXTURE = 0.25  # likewise: copies share their faint detail, and two noisy drawings of one shape do not
 TURNS = np.linspace(0, 2 * np.pi, 48, endpoint=False)
 STEPS = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 2e-3)
 BLOCK = 256
 
 
-def find(small: np.ndarray, identical: np.ndarray) -> np.ndarray:
+def find(small: np.ndarray, identical: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """For each thumbnail, the position of the first of its copies. `identical` says the same of exact copies."""
     distinct, places = np.unique(identical, return_inverse=True)
     if len(distinct) <= 2 * CONTROLS:
         return identical
-    families = _Families(small[distinct])
+    # Controls lie within a class's reach, or small classes that are each uniform would pass for families of copies.
+    reach = max(np.bincount(labels[distinct]).max() - 1, CONTROLS + 1)
+    families = _Families(small[distinct], min(NEIGHBOURS, len(distinct) * 2 // 3, reach))
     proposed = min(PROPOSED, families.nearest.shape[1] - CONTROLS)
     close = families.distances[:, :proposed] < CLOSE * families.distances[:, -1:]
     families.join(*np.nonzero(close))
     probes = np.random.default_rng(0).permutation(len(distinct))[:PROBES]
     if families.join(probes, np.zeros_like(probes)) >= LEAST_HITS * len(probes) / PROBES:
         families.join(*np.nonzero(~close))
-    same = families.distances[:, :proposed] < SAME * families.distances[:, -1:]
-    if same[:, 0].mean() > AUGMENTED:  # this finds tilted copies in a uniform set
-        for one, rank in np.argwhere(same).tolist():
-            families.sets.merge(one, int(families.nearest[one, rank]))
     first: dict[int, int] = {}
     return distinct[[first.setdefault(families.sets[one], one) for one in range(len(distinct))]][places]
 
 
 class _Families:
-    def __init__(self, small: np.ndarray) -> None:
+    def __init__(self, small: np.ndarray, count: int) -> None:
         self.small, self.sets = small, DisjointSet(range(len(small)))
-        self.nearest, self.distances = neighbours(signatures(small))
+        self.nearest, self.distances = neighbours(signatures(small), count)
         self._usual = np.full(len(small), np.nan)
 
     def join(self, images: np.ndarray, ranks: np.ndarray) -> int:
         """Tie each image to its neighbour of that rank, if it is a copy. Returns how many ties are new."""
         pairs, before = np.unique(np.sort([images, self.nearest[images, ranks]], axis=0).T, axis=0), self.sets.n_subsets
         for block in np.array_split(pairs, len(pairs) // BLOCK + 1):
-            own = posed_mismatch(self.small[block[:, 0]], self.small[block[:, 1:]])
+            own, texture = (posed_mismatch(*np.split(self.small[block], 2, axis=1), of) for of in (_detail, _texture))
             usual = self.usual(block).min(axis=1)
-            for one, other in block[own < usual * np.where(usual > UNLIKE, SHARE_ALIGNED, SHARE_AS_POSED)].tolist():
+            most = usual * np.where(usual > UNLIKE, SHARE_ALIGNED, SHARE_AS_POSED)
+            for one, other in block[(own < most) & (texture < MOST_IN_TEXTURE)].tolist():
                 self.sets.merge(one, other)
             for one, other in block[usual > UNLIKE].tolist():
                 if not self.sets.connected(one, other) and self._fit_when_aligned(one, other):
@@ -69,22 +68,21 @@ class _Families:
     def usual(self, images: np.ndarray) -> np.ndarray:
         """Each one's mismatch with the best of its controls."""
         new = np.unique(images[np.isnan(self._usual[images])])
-        self._usual[new] = posed_mismatch(self.small[new], self.small[self.nearest[new, -CONTROLS:]])
+        self._usual[new] = posed_mismatch(self.small[new, None], self.small[self.nearest[new, -CONTROLS:]], _detail)
         return self._usual[images]
 
     def _fit_when_aligned(self, *pair: int) -> bool:
-        least = aligned_mismatch(*self.small[list(pair)]) / SHARE_ALIGNED
-        return least < 1 and all(
-            least < aligned_mismatch(self.small[one], control)
+        own, texture = aligned_mismatch(*self.small[list(pair)])
+        return texture < MOST_IN_TEXTURE and all(
+            own < SHARE_ALIGNED * aligned_mismatch(self.small[one], control)[0]
             for one in pair
             for control in self.small[self.nearest[one, -CONTROLS:]]
         )
 
 
-def neighbours(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def neighbours(points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Roughly each point's nearest, with their squared distances, nearest first."""
-    count, rng = min(NEIGHBOURS, len(points) * 2 // 3), np.random.default_rng(0)
-    trees = TREES if len(points) > LEAF else 1
+    trees, rng = TREES if len(points) > LEAF else 1, np.random.default_rng(0)
     found, distances = (np.empty((len(points), trees, count), kind) for kind in (np.int32, np.float32))
     for tree in range(trees):
         for leaf in _leaves(points, np.arange(len(points)), rng):
@@ -98,17 +96,17 @@ def neighbours(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return found[:, :count], distances[:, :count]
 
 
-def posed_mismatch(small: np.ndarray, others: np.ndarray) -> np.ndarray:
+def posed_mismatch(small: np.ndarray, others: np.ndarray, detail: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     """One less the correlation of each thumbnail's detail with its best other's, mirrored or in quarter turns."""
-    own, theirs = (_detail(one) * _disc() for one in (small, others))
-    poses = np.stack([np.rot90(side, turns, (1, 2)) for side in (own, own.mT) for turns in range(4)], axis=1)
+    own, theirs = (detail(one) * _disc() for one in (small, others))
+    poses = np.hstack([np.rot90(side, turns, (2, 3)) for side in (own, own.mT) for turns in range(4)])
     poses, theirs = (one.reshape(*one.shape[:2], SIDE * SIDE) for one in (poses, theirs))
     lengths = np.sqrt(np.vecdot(poses[:, :1], poses[:, :1]) * np.vecdot(theirs, theirs))
-    return 1 - ((poses @ theirs.mT).max(axis=1) / (lengths + 1)).max(axis=1)
+    return 1 - ((poses @ theirs.mT).max(axis=1) / (lengths + 1e-3)).max(axis=1)
 
 
-def aligned_mismatch(first: np.ndarray, second: np.ndarray) -> float:
-    """The same of two thumbnails, once an affine map has laid the second over the first."""
+def aligned_mismatch(first: np.ndarray, second: np.ndarray) -> list[float]:
+    """The same of two thumbnails' detail and texture, once an affine map has laid the second over the first."""
     own, other = moments(np.stack([first, second]))
     overlaps = np.stack([own.conj() * other, own.conj() * other.conj()]).sum(axis=2) @ _phases()
     mirrored, turn = divmod(int(overlaps.real.argmax()), len(TURNS))
@@ -117,20 +115,27 @@ def aligned_mismatch(first: np.ndarray, second: np.ndarray) -> float:
     try:
         warp = cv2.findTransformECC(fixed, moving, warp, cv2.MOTION_AFFINE, STEPS, _disc(), 3)[1]
     except cv2.error:  # they have too little in common to be aligned
-        return 1.0
+        return [1, 1]
     laid, covered = (
         cv2.warpAffine(one, warp, (SIDE, SIDE), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, borderMode=border)
         for one, border in ((moving, cv2.BORDER_REPLICATE), (_disc(), cv2.BORDER_CONSTANT))
     )
-    shared = (covered & _disc()) > 0
-    a, b = (_detail(one)[shared] for one in (fixed, laid))
-    return 1 - float(a @ b) / (float((a @ a) * (b @ b)) ** 0.5 + 1) if shared.mean() > 1 / 3 else 1.0
+    if (shared := (covered & _disc()) > 0).mean() < 1 / 3:
+        return [1, 1]
+    pairs = (detail(np.stack([fixed, laid]))[:, shared] for detail in (_detail, _texture))
+    return [1 - float(a @ b) / (float((a @ a) * (b @ b)) ** 0.5 + 1e-3) for a, b in pairs]
 
 
 def _detail(images: np.ndarray) -> np.ndarray:
     """A difference of Gaussians."""
     fine, coarse, images = _blur(0.6), _blur(1.5), images.astype(np.float32)
     return fine @ images @ fine.T - coarse @ images @ coarse.T
+
+
+def _texture(images: np.ndarray) -> np.ndarray:
+    """Detail at an even contrast, so that strong edges do not drown the rest."""
+    detail, blur = _detail(images), _blur(1.5)
+    return detail / (blur @ np.abs(detail) @ blur.T + 2)
 
 
 @cache

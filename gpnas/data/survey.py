@@ -50,7 +50,8 @@ class Survey:
         self.audit = audit = Audit(self.splits, self.classes, self.labels, copies)
         if settings.near_copies and not exact:
             siblings = first_alike(map(_original, audit.names, self.labels.tolist(), strict=True))
-            audit.copies = first_alike((1 + kinship(near_copies.find(self.scan.thumbnails, copies), siblings)).tolist())
+            alike = near_copies.find(self.scan.thumbnails, copies, self.labels)
+            audit.copies = first_alike((1 + kinship(alike, siblings)).tolist())
         self.kin = (
             first_alike(_sequence_hashes(splits, hashes)) if self.frames else kinship(audit.copies, audit.patients)
         )

@@ -42,7 +42,8 @@ class Classifier(Model, Labeller):
         labels, unknown = self._numbered(np.concatenate([part.labels.astype(str) for part in parts])[rows].tolist())
         names = np.concatenate([part.group_names for part in parts])[rows].tolist()
         patients = first_alike(names)
-        kin = kinship(patients, near_copies.find(scan.thumbnails[rows], first_alike(scan.hashes[at] for at in rows)))
+        identical = first_alike(scan.hashes[at] for at in rows)
+        kin = kinship(patients, near_copies.find(scan.thumbnails[rows], identical, labels))
         probabilities = self.predict_proba([images[at] for at in rows])
         scores = report(
             labels, probabilities, self.classes, patients if any(names) else None, settings.positive,
