@@ -176,7 +176,7 @@ def _deep_tiff(file: BinaryIO) -> np.ndarray | None:
         page = tiff.pages.first
         _check_size(page.imagewidth, page.imagelength)
         # Smaller pages are thumbnails, or the levels of a pyramid.
-        if any(other.shape == page.shape and not other.keyframe.is_mask for other in islice(tiff.pages, 1, 16)):
+        if any(other.shape == page.shape and not other.aspage().is_mask for other in islice(tiff.pages, 1, 16)):
             raise ValueError(f"it has {len(tiff.pages)} pages, and gpnas reads one: save each image as its own file")
         grey = page.photometric in (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.MINISWHITE)
         alpha = tuple(page.extrasamples) in ((1,), (2,))

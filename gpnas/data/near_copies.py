@@ -33,7 +33,7 @@ def find(small: np.ndarray, identical: np.ndarray, labels: np.ndarray) -> np.nda
     if len(distinct) <= 2 * CONTROLS:
         return identical
     # Controls lie within a class's reach, or small classes that are each uniform would pass for families of copies.
-    reach = max(np.bincount(labels[distinct]).max() - 1, CONTROLS + 1)
+    reach = max(int(np.bincount(labels[distinct]).max()) - 1, CONTROLS + 1)
     families = _Families(small[distinct], min(NEIGHBOURS, len(distinct) * 2 // 3, reach))
     proposed = min(PROPOSED, families.nearest.shape[1] - CONTROLS)
     close = families.distances[:, :proposed] < CLOSE * families.distances[:, -1:]
@@ -55,7 +55,8 @@ class _Families:
         """Tie each image to its neighbour of that rank, if it is a copy. Returns how many ties are new."""
         pairs, before = np.unique(np.sort([images, self.nearest[images, ranks]], axis=0).T, axis=0), self.sets.n_subsets
         for block in np.array_split(pairs, len(pairs) // BLOCK + 1):
-            own, texture = (posed_mismatch(*np.split(self.small[block], 2, axis=1), of) for of in (_detail, _texture))
+            small = self.small[block]
+            own, texture = (posed_mismatch(small[:, :1], small[:, 1:], detail) for detail in (_detail, _texture))
             usual = self.usual(block).min(axis=1)
             most = usual * np.where(usual > UNLIKE, SHARE_ALIGNED, SHARE_AS_POSED)
             for one, other in block[(own < most) & (texture < MOST_IN_TEXTURE)].tolist():
