@@ -229,3 +229,14 @@ def test_a_model_takes_one_image_or_any_iterable(tmp_path):
         assert model.predict(given).tolist() == expected
     with pytest.raises(UserError, match="never ends"):
         model.predict(pairs.repeat())
+
+
+@pytest.mark.parametrize("kind", ["png", "unassalpha", "assocalpha"])
+def test_a_deep_file_that_is_nowhere_opaque_is_laid_on_white(tmp_path, kind):
+    colour = np.full((8, 8, 3), 10_000 if kind == "assocalpha" else 50_000, np.uint16)
+    pixels, path = np.dstack([colour, np.full((8, 8), 65535 // 5, np.uint16)]), tmp_path / "a.png"
+    if kind == "png":
+        cv2.imwrite(str(path), pixels)
+    else:
+        tifffile.imwrite(path := tmp_path / "a.tif", pixels, photometric="rgb", extrasamples=[kind])
+    assert (decode(path) == 10_000 + 65535 * 4 // 5).all()

@@ -48,14 +48,16 @@ def decode(source: str | Path | Image.Image, side: int | None = None) -> np.ndar
         raise Unreadable(f"cannot read the image {source}: {getattr(error, 'strerror', None) or error}") from error
 
 
-def on_white(pixels: np.ndarray) -> np.ndarray:
-    """Lay an image whose last channel is alpha on white."""
+def on_white(pixels: np.ndarray, declared: bool = False, premultiplied: bool = False) -> np.ndarray:
+    """Lay an image whose last channel is alpha on white. Unless a file has `declared` it so, some must be opaque."""
     if pixels.dtype == np.uint8:
         return _pixels(Image.fromarray(pixels))
-    colour, alpha = pixels[..., :-1], pixels[..., -1:].astype(np.float32)
-    if (white := round(float(alpha.max()), 3)) not in (1, 255, 65535):
+    colour, alpha = pixels[..., :-1].astype(np.float32), pixels[..., -1:].astype(np.float32)
+    white = 65535 if declared and pixels.dtype == np.uint16 else round(float(alpha.max()), 3)
+    if white not in (1, 255, 65535):
         raise UserError(f"the last of an image's {pixels.shape[2]} channels is not alpha: keep one channel, or three")
-    mixed = colour + (white - colour.astype(np.float32)) * (1 - alpha / white)
+    mixed = np.minimum(colour, alpha) if premultiplied else colour * (alpha / white)
+    mixed += white - alpha
     return mixed if pixels.dtype.kind == "f" else np.rint(mixed).astype(pixels.dtype)
 
 
@@ -164,7 +166,7 @@ def _with_opencv(content: bytes) -> np.ndarray:
         raise ValueError("it is damaged")
     if pixels.ndim == 2:
         return pixels
-    return cv2.cvtColor(on_white(pixels) if pixels.shape[2] == 4 else pixels, cv2.COLOR_BGR2RGB)
+    return cv2.cvtColor(on_white(pixels, True) if pixels.shape[2] == 4 else pixels, cv2.COLOR_BGR2RGB)
 
 
 def _deep_tiff(file: BinaryIO) -> np.ndarray | None:
@@ -190,7 +192,9 @@ def _deep_tiff(file: BinaryIO) -> np.ndarray | None:
         pixels = np.moveaxis(pixels, 0, -1) if page.axes.startswith("S") else pixels
         if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE:
             pixels = _inverted(pixels, page.bitspersample)
-        pixels = on_white(_numbers(pixels)) if alpha or pixels.shape[2] > 3 else _numbers(pixels)
+        pixels = _numbers(pixels)
+        if alpha or pixels.shape[2] > 3:
+            pixels = on_white(pixels, alpha, premultiplied=tifffile.EXTRASAMPLE.ASSOCALPHA in page.extrasamples)
         return _upright(pixels, page.tags.valueof("Orientation"))
 
 
