@@ -23,6 +23,7 @@ gp:
   population: 64
   offspring: 64
   mating: 0.5
+  variation: paper
   rates:
     crossover: 0.5
     crossover_ephemeral: 0.5

@@ -1,5 +1,6 @@
 """Results as lines of plain text."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -34,6 +35,9 @@ def front(result: Result) -> Iterator[str]:
     if total := sum(result.account.values()):
         yield "\nWhere the time went:"
         yield from (f"  {name:20} {own:7.1f} s {own / total:5.0%}" for name, own in result.account.items())
+    if result.left_out_seeds:
+        yield "\nSeeds left out, which result.json lists:"
+        yield from (f"  {own:3} {reason}" for reason, own in Counter(result.left_out_seeds.values()).most_common())
     yield from (f"\nNote: {warning}." for warning in result.warnings)
 
 

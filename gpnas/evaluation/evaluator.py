@@ -1,6 +1,6 @@
 """Score genomes of any method: vet them, screen them briefly, and train the promising ones on."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -55,6 +55,11 @@ class Evaluator:
         trials.head_start = self.heredity.head_start
         self.on_generation: Callable[[Sequence[Genome], list[Trial | None]], None] = lambda individuals, trials: None
         self.generation = 0
+        self.left_out_seeds: dict[str, str] = {}  # each one's reason
+        self.recovered: list[Trial] = []  # for the method to go on from, where a replay has left the journal's path
+        self._journalled: defaultdict[int, set[str]] = defaultdict(set)  # by generation
+        for trial in trials.journal.trials.values():
+            self._journalled[trial.generation].add(trial.id)
         self._plans: dict[str, Plan] = {}
         self._stored: dict[str, Trial] = {}  # the search's trials whose weights are kept, by name
         self._shortlists: dict[int, set[str]] = {SCREEN: set(), PROMOTED: set()}
@@ -101,6 +106,8 @@ class Evaluator:
         cutoff = self.cutoff() if self.cutoff else inf
         room = (self.budget.trials or inf) if self.cutoff else inf
         plans = [self._try_plan(individual) for individual in individuals]
+        if diverged := self._journalled.pop(self.generation, set()) - {*self.entries, *(one.id for one in plans if one)}:
+            self._recover()
         self._discard_weights()
         # Earlier generations' promotions go first: they are long, and short jobs then fill the gaps.
         orders = self.promotions()
@@ -113,7 +120,7 @@ class Evaluator:
             if not self._screened:  # however little time there was, a run must end with a model
                 self.run([replace(order, effort=replace(order.effort, seconds=None), timeout=LAST_RESORT_SECONDS)])
         self.generation += 1
-        if not complete or len(self.entries) >= room or (self.cutoff and not orders):
+        if not complete or len(self.entries) >= room or (self.cutoff and not (orders or diverged)):
             raise BudgetSpent
         trials = [self.rungs[SCREEN][plan.id] if plan else None for plan in plans]
         self.on_generation(individuals, trials)
@@ -223,6 +230,14 @@ class Evaluator:
         if entry.id not in self._plans:
             self._plans[entry.id] = self.plan(Candidate.from_json(entry.candidate))
         return self._plans[entry.id]
+
+    def _recover(self) -> None:
+        """Another release's operators bred the journal's candidates. They count, and the promising ones live on."""
+        self.recall()
+        unreached = {name: trial for name, trial in self.rungs[SCREEN].items() if name not in self.entries}
+        self.entries |= unreached
+        self._discard_weights()
+        self.recovered = [trial for trial in self.shortlist(SCREEN) if trial.id in unreached]
 
     def _places(self) -> int:
         return max(0, ceil(self.promote * self._screened) - len(self.rungs[PROMOTED]))

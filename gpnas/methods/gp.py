@@ -3,12 +3,12 @@
 import ast
 import random
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from copy import deepcopy
+from itertools import count, islice
 from math import inf
-from sys import maxsize
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from deap import algorithms, base, gp
+from deap import algorithms, base, gp, tools
 from pydantic import Field, field_validator
 
 from gpnas.errors import InvalidCandidate, UserError, suggest
@@ -20,7 +20,7 @@ from gpnas.registry import Catalogue, Primitive
 from gpnas.spec.candidate import Candidate
 from gpnas.spec.section import Section
 from gpnas.trees import operators, seeds
-from gpnas.trees.generator import generate
+from gpnas.trees.generator import generate, is_backbone
 from gpnas.trees.parser import parse
 from gpnas.trees.space import Space
 
@@ -51,6 +51,10 @@ class GpSettings(Section):
     )
     rates: dict[str, Annotated[float, Field(ge=0, le=1)]] = Field(
         default={}, description="Changes to the operators' rates."
+    )
+    variation: Literal["careful", "paper"] = Field(
+        default="careful",
+        description="`careful` gives a child one operator, and keeps its backbone. `paper` gives it each at its rate.",
     )
     max_height: int = Field(default=17, ge=3, le=60, description="Of an evolved tree.")
     seeds: list[str] = Field(
@@ -121,10 +125,6 @@ def _check_mutation(entry: Primitive, pset: Space) -> None:
 def make_toolbox(settings: GpSettings, catalogue: Catalogue, evaluator: Evaluator) -> base.Toolbox:
     pset = Space(catalogue)
     guard = Guard(evaluator, lambda tree: tree.height <= settings.max_height or tree.lineage()[0] == "seed")
-    rates = {**RATES, **settings.rates}
-    matings = [(operator, rates[operator.__name__]) for operator in operators.MATINGS]
-    mutations: list[Any] = [(operator, rates[operator.__name__]) for operator in operators.MUTATIONS]
-    mutations += [(entry.function, entry.weight) for entry in catalogue.values() if entry.kind == "mutation"]
 
     def new(nodes: Iterable[Any], origin: str) -> Individual:
         return Individual(nodes, pset, len(evaluator.objectives.names), origin)
@@ -141,12 +141,22 @@ def make_toolbox(settings: GpSettings, catalogue: Catalogue, evaluator: Evaluato
     def individual() -> Individual:
         return guard.draw(lambda: new(generate(pset, *operators.TREE_HEIGHT), "random"))
 
-    starters = _seed_trees(settings.seeds, from_text, guard)
+    bare = not {"backbone", "layer"} <= {entry.kind for entry in catalogue.values()} and "default" in settings.seeds
+    starters = _seed_trees([*settings.seeds, *["descriptors"] * bare], from_text, guard)
 
     def population(n: int | None = None) -> list[Individual]:
         """The seed trees, then random ones."""
         n = (settings.initial or max(1, len(starters) + settings.newcomers)) if n is None else n
         return [*map(toolbox.clone, starters[:n]), *(individual() for _ in range(n - len(starters)))]
+
+    def recovered() -> list[Individual]:
+        trees = []
+        while evaluator.recovered:
+            trial = evaluator.recovered.pop()
+            trees.append(tree := new(parse(pset, trial.expression), trial.origin))
+            tree.fitness.values = evaluator.objectives.values(trial)
+            evaluator.heredity.claim(tree, evaluator.plan_of(trial))
+        return trees
 
     toolbox = evaluator.toolbox()
     toolbox.pset = pset
@@ -154,18 +164,26 @@ def make_toolbox(settings: GpSettings, catalogue: Catalogue, evaluator: Evaluato
     toolbox.register("parse", from_text)
     toolbox.register("individual", individual)
     toolbox.register("population", population)
-    toolbox.register("mate", guard(lambda *trees: _vary(trees, matings, pset)))
-    toolbox.register("mutate", guard(lambda *trees: _vary(trees, mutations, pset)))
+    toolbox.register("recovered", recovered)
+    toolbox.register("select_parents", tools.selTournament, tournsize=2)
+    rates, vary = {**RATES, **settings.rates}, _vary_as_published if settings.variation == "paper" else _vary_once
+    matings, mutations = (
+        {_register(toolbox, operator): rates[operator.__name__] for operator in own}
+        for own in (operators.MATINGS, operators.MUTATIONS)
+    )
+    toolbox.register("mate", guard(lambda *trees: vary(trees, matings, toolbox)))
+    toolbox.register("mutate", guard(lambda *trees: vary(trees, mutations, toolbox)))
+    mutations |= {_register(toolbox, one.function): one.weight for one in catalogue.values() if one.kind == "mutation"}
     return toolbox
 
 
 def evolve(settings: GpSettings, toolbox: base.Toolbox, brood: int) -> None:
-    """Runs until the last generation, or until the evaluator raises BudgetSpent."""
-    people, offspring = _first_generation(settings, toolbox, brood), settings.offspring or brood
-    people += [toolbox.clone(people[0])] * (len(people) == 1)  # a mating draws two
-    generations = maxsize - 1 if settings.generations is None else settings.generations
-    rates = settings.mating, 1 - settings.mating
-    algorithms.eaMuPlusLambda(people, toolbox, settings.population, offspring, *rates, generations, verbose=False)
+    """(mu + lambda), until the last generation or BudgetSpent. DEAP's own loop breeds before it has selected."""
+    people, offspring = _scored(_first_generation(settings, toolbox, brood), toolbox), settings.offspring or brood
+    for _ in islice(count(), settings.generations):
+        people = toolbox.select(people + toolbox.recovered(), settings.population)
+        parents = toolbox.select_parents(people, 2 * offspring)
+        people += _scored(algorithms.varOr(parents, toolbox, offspring, settings.mating, 1 - settings.mating), toolbox)
 
 
 def sample(settings: GpSettings, toolbox: base.Toolbox, brood: int) -> None:
@@ -183,23 +201,56 @@ def _first_generation(settings: GpSettings, toolbox: base.Toolbox, brood: int) -
     return people + [toolbox.individual() for _ in range(missing)]
 
 
+def _scored(people: list[Individual], toolbox: base.Toolbox) -> list[Individual]:
+    for one, values in zip(people, toolbox.map(toolbox.evaluate, people), strict=True):
+        one.fitness.values = values
+    return people
+
+
 def _seed_trees(sources: Sequence[str], from_text: Callable[[Any], Individual], guard: Guard) -> list[Individual]:
     """Bundled seeds are left out where they do not suit the data, the space or the budget; a user's must work."""
     trees = []
     for source in sources:
         optional = source in seeds.bundled()
         for text in seeds.read_seeds(source):
-            with suppress(*[UserError] * optional):
-                if guard.admit(tree := from_text(text), 1.0 if optional else inf):
+            try:
+                if guard.admit_seed(tree := from_text(text), 1.0 if optional else inf):
                     trees.append(tree)
+            except UserError as error:
+                if not optional:
+                    raise
+                guard.evaluator.left_out_seeds[ast.unparse(text)] = str(error.__cause__ or error)
     return trees
 
 
-def _vary(trees: Sequence[Any], rated: Sequence[tuple[Any, float]], pset: Space) -> tuple[Any, ...]:
-    """The rates are independent, so a child may get several operators. The guard retries one that got none."""
-    applied = [operator for operator, rate in rated if random.random() < rate]
-    for operator in applied:
-        trees = operator(*trees, pset)
+def _register(toolbox: base.Toolbox, operator: Any) -> str:
+    """Under its own name, with underscores after it if a user's mutation has one that is taken."""
+    name = operator.__name__
+    while hasattr(toolbox, name):
+        name += "_"
+    toolbox.register(name, lambda *trees: operator(*trees, toolbox.pset))
+    return name
+
+
+def _apply(names: list[str], trees: Sequence[Any], toolbox: base.Toolbox) -> tuple[Any, ...]:
+    for name in names:
+        trees = getattr(toolbox, name)(*trees)
     for tree in trees:
-        tree.operators = [operator.__name__ for operator in applied]
+        tree.operators = list(names)
     return tuple(trees)
+
+
+def _vary_as_published(trees: Sequence[Any], rates: dict[str, float], toolbox: base.Toolbox) -> tuple[Any, ...]:
+    """The rates are independent, so a child may get several operators. The guard retries one that got none."""
+    return _apply([name for name, rate in rates.items() if random.random() < rate], trees, toolbox)
+
+
+def _vary_once(trees: Sequence[Any], rates: dict[str, float], toolbox: base.Toolbox) -> tuple[Any, ...]:
+    """One operator, so that a score says what it did. A child that loses its backbone is undone, and so retried."""
+
+    def pretrained(tree: Individual) -> bool:
+        return any(is_backbone(toolbox.pset, node) for node in tree)
+
+    names = random.choices(list(rates), list(rates.values())) if any(rates.values()) else []
+    pairs = zip(trees, _apply(names, [deepcopy(tree) for tree in trees], toolbox), strict=True)
+    return tuple(child if pretrained(child) >= pretrained(parent) else parent for parent, child in pairs)

@@ -25,6 +25,13 @@ class Guard:
         self.proposed.add(name)
         return True
 
+    def admit_seed(self, individual: Any, overload: float = 1.0) -> bool:
+        """Likewise, and the run reports why one is left out."""
+        if not (admitted := self.admit(individual, overload)):
+            reason = "it equals another seed on this data" if self._vetted(individual, overload) else self.last_refusal
+            self.evaluator.left_out_seeds[str(individual)] = reason
+        return admitted
+
     def draw(self, make: Callable[[], Any]) -> Any:
         """A new individual, or a repeat if the space holds no more."""
         repeat = None
@@ -52,7 +59,9 @@ class Guard:
 
     def _vetted(self, individual: Any, overload: float = 1.0) -> str | None:
         try:
-            return self.evaluator.vet(individual.candidate(), overload).id if self.allowed(individual) else None
+            if not self.allowed(individual):
+                raise InvalidCandidate("it is larger than the method's settings allow")
+            return self.evaluator.vet(individual.candidate(), overload).id
         except InvalidCandidate as error:
             self.last_refusal = str(error)
             return None

@@ -83,6 +83,7 @@ class Result:
     front: list[Member] = field(repr=False)
     warnings: list[str] = field(repr=False)  # about the data, and classes that the best model ignores
     account: dict[str, float] = field(default_factory=dict, repr=False)  # where the seconds went
+    left_out_seeds: dict[str, str] = field(default_factory=dict, repr=False)  # each one's reason
 
     @property
     def best(self) -> Member:

@@ -118,7 +118,8 @@ class Session(ExitStack):
         warnings = [*self.decisions.warnings, *self.warnings, *shipping.ignored_classes(front[0])]
         self._count("saving and testing", monotonic() - began)
         spent = account(self.journal.trials.values(), self.pool.size, seconds, self.decisions.stages)
-        result = Result(self.run.path, method, task, seconds, *counts, not finished, objectives, front, warnings, spent)
+        notes = warnings, spent, self.decisions.left_out_seeds
+        result = Result(self.run.path, method, task, seconds, *counts, not finished, objectives, front, *notes)
         result.write()
         write_report([result], self.run.report)
         self._decide(finished=finished)
@@ -250,6 +251,7 @@ class Session(ExitStack):
         lengths = training.epochs, training.final_epochs, training.completed
         schedule = Schedule(data.sizes, work, *lengths, self.task, planner.machine.host)
         self.evaluator = Evaluator(planner, trials, schedule, objectives, settings.limits, speed, inherit)
+        self.evaluator.left_out_seeds = self.decisions.left_out_seeds
         self.finals = Finals(self.evaluator, cores, self.pool.size, self.decisions.round)
         if self.method.rank:
             self.finals.rank = partial(self.method.rank, self.method_settings, objectives)

@@ -145,7 +145,10 @@ class Planner:
         scratch = not any(self.catalogue[layer.op].pretrained for layer in candidate.layers)
         suits = bool(self.classes) and scratch and cost.PER_MAC * plan.macs > cost.BFLOAT16_SHARE * forward
         forward *= self.task.passes * self.frames / (cost.BFLOAT16_SPEED_UP if suits and self.machine.bfloat16 else 1)
-        return replace(plan, cost=replace(plan.cost, forward=forward), suits_bfloat16=suits)
+        plan = replace(plan, cost=replace(plan.cost, forward=forward), suits_bfloat16=suits)
+        if self.classes and (acting := _acting_augmentation(plan)) != candidate.recipe.augmentation:
+            return self.plan(replace(candidate, recipe=replace(candidate.recipe, augmentation=acting)))
+        return plan
 
     def _plan_steps(self, candidate: Candidate) -> tuple[dict[Step, Shape], float]:
         image = (*fit_side(self.image, candidate.recipe.resolution), self.image[2])
@@ -184,6 +187,18 @@ class Planner:
         source = layer.inputs[0]
         adapter_learns = params["stage"] == 0 and shapes[source][2] not in (1, 3)
         return not params["trainable"] and not adapter_learns and (source < inputs or source in frozen)
+
+
+def _acting_augmentation(plan: Plan) -> str:
+    """The plainest that trains alike, so that a gene which cannot act makes no new candidate and no better forecast."""
+    if plan.frozen:
+        return {1: "none", 2: "mirror", 4: "flips", 8: "dihedral"}[plan.views]
+    kind = plan.candidate.recipe.augmentation
+    if not (images := [shape for number in plan.feeds if len(shape := plan.shapes[number]) == 3]):
+        return "none"
+    if kind == "dihedral" or (kind == "stain" and all(shape[2] != 3 for shape in images)):
+        return "dihedral" if orientations(kind, images) == 8 else "flips"
+    return kind
 
 
 def _checked(op: str, shape: Shape) -> Shape:

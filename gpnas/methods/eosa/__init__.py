@@ -119,7 +119,7 @@ def make_toolbox(settings: EosaSettings, catalogue: Catalogue, evaluator: Evalua
     starters: list[Individual] = []
     for source in settings.seeds:
         if source == ADAPTED_SEEDS:
-            starters += filter(guard.admit, (space.adapt(space.read(text)) for text in read_seeds(source)))
+            starters += filter(guard.admit_seed, (space.adapt(space.read(text)) for text in read_seeds(source)))
         else:
             starters += map(space.parse, read_seeds(source))
 

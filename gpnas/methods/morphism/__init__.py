@@ -68,7 +68,7 @@ class Prometheus:
         self.guard = Guard(evaluator, lambda one: evaluator.plan(one.candidate()).parameters <= scale.cap)
         if not (settings.seeds or self.chain):
             self.starters += filter(
-                self.guard.admit, (self._new(one, "seed") for one in variants(self.first, settings))
+                self.guard.admit_seed, (self._new(one, "seed") for one in variants(self.first, settings))
             )
         self.best: Individual | None = None
         self.stagnated = False
