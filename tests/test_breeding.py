@@ -92,7 +92,10 @@ def test_a_seed_that_is_left_out_is_reported_with_its_reason(search):
     run = search(trials=8, limits={"parameters": 50_000}, gp={"seeds": ["default", TINY, TINY]}).directory
     result = Result.read(run)
     tried = sum(one["origin"] == "seed" and not one["rung"] for one in journal(run))
-    assert tried + len(result.left_out_seeds) == sum(len(gp.seeds.read_seeds(one)) for one in ("default", "descriptors")) + 2
+    assert (
+        tried + len(result.left_out_seeds)
+        == sum(len(gp.seeds.read_seeds(one)) for one in ("default", "descriptors")) + 2
+    )
     shown = "\n".join(tables.front(result))
     assert all(cause in shown for cause in ("limits.parameters", "excluded primitive 'mobilenet_v3'", "equals another"))
 

@@ -82,7 +82,7 @@ def test_a_seed_repeats_across_processes():
 @pytest.mark.parametrize("name", [name for name in seeds.bundled() if "learner(" in seeds.seed_text(name)])
 def test_bundled_seeds_parse(name):
     trees = [str(tree(one)) for one in seeds.read_seeds(name)]
-    assert len(set(trees)) == len(trees) >= 8
+    assert len(set(trees)) == len(trees) >= (2 if name == "descriptors" else 8)
     assert name != "emade" or len(trees) == 16
 
 

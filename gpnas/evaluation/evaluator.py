@@ -106,7 +106,10 @@ class Evaluator:
         cutoff = self.cutoff() if self.cutoff else inf
         room = (self.budget.trials or inf) if self.cutoff else inf
         plans = [self._try_plan(individual) for individual in individuals]
-        if diverged := self._journalled.pop(self.generation, set()) - {*self.entries, *(one.id for one in plans if one)}:
+        if diverged := self._journalled.pop(self.generation, set()) - {
+            *self.entries,
+            *(one.id for one in plans if one),
+        }:
             self._recover()
         self._discard_weights()
         # Earlier generations' promotions go first: they are long, and short jobs then fill the gaps.
@@ -236,6 +239,11 @@ class Evaluator:
         self.recall()
         unreached = {name: trial for name, trial in self.rungs[SCREEN].items() if name not in self.entries}
         self.entries |= unreached
+        for name, trial in list(self.heredity.latest.items()):
+            if not (self.trials.checkpoints / f"{trial.name}.npz").exists():  # that search had given it up
+                del self.heredity.latest[name]
+        for shortlist in self._shortlists.values():
+            shortlist &= self.heredity.latest.keys()
         self._discard_weights()
         self.recovered = [trial for trial in self.shortlist(SCREEN) if trial.id in unreached]
 
