@@ -21,7 +21,7 @@ from gpnas.errors import UserError
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "PPM", "AVIF", "JPEG2000")
 MAX_PIXELS = 80_000_000
 SMALL_FILE = 1 << 16  # bytes; Pillow spends longer in Python on such a PNG than on decoding it
-PNG_EXTRAS = re.compile(rb"eXIf|tRNS|acTL|[itz]TXt|tEXt")  # chunks that may turn, mask or animate it
+PNG_EXTRAS = (b"eXIf", b"tRNS", b"acTL", b"TXt", b"tEXt")  # chunks that may turn, mask or animate it
 HEIF = re.compile(rb"....ftyp(hei[cxms]|hev[cxms]|m[is]f1(?!.{0,40}avif))", re.S)
 END_OF_JPEG = b"\xff\xd9"
 # For each EXIF orientation: whether to transpose, and then the steps along the rows and the columns.
@@ -144,7 +144,9 @@ def _without_end_marker(file: BinaryIO, side: int | None) -> np.ndarray | None:
 
 def _plain_png(content: bytes) -> np.ndarray | None:
     """None unless it is whole, 8-bit grey or RGB, and holds nothing but pixels."""
-    if content[24:26] not in (b"\x08\x00", b"\x08\x02") or content[-8:-4] != b"IEND" or PNG_EXTRAS.search(content):
+    if content[24:26] not in (b"\x08\x00", b"\x08\x02") or content[-8:-4] != b"IEND":
+        return None
+    if any(chunk in content for chunk in PNG_EXTRAS):
         return None
     _check_size(int.from_bytes(content[16:20]), int.from_bytes(content[20:24]))
     return _with_opencv(content)

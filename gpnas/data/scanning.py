@@ -119,8 +119,9 @@ def _key(paths: Images, side: int) -> str | None:
 
 def _facts(block: np.ndarray) -> np.ndarray:
     count, height, width, channels = block.shape
-    colour = np.zeros(count)
-    if channels == 3:
-        colour = ((block[..., 0] != block[..., 1]) | (block[..., 1] != block[..., 2])).any(axis=(1, 2))
+    colour = np.zeros(count, bool)
+    for rows in (slice(1), slice(None)) if channels == 3 else ():  # the first row settles most images
+        rest = block[~colour, rows]
+        colour[~colour] = ((rest[..., 0] != rest[..., 1]) | (rest[..., 1] != rest[..., 2])).any(axis=(1, 2))
     flat = block.reshape(count, -1)
     return np.column_stack([np.tile([height, width, block.itemsize], (count, 1)), colour, flat.min(1), flat.max(1)])
