@@ -66,7 +66,9 @@ def bare_python(export, site):
 @pytest.mark.parametrize("kind", ["onnx", "litert", "keras"])
 def test_an_export_prints_what_the_run_does(run, expected, tmp_path, kind):
     done = command("export", run, "--format", kind, "--out", out := tmp_path / "model")
-    assert done.returncode == 0 and "accuracy" in done.stdout and done.stderr.count("\n") < 2, done.stderr
+    assert done.returncode == 0 and done.stderr.count("\n") < 2, done.stderr
+    known = json.loads((run / "result.json").read_text())["best"]["validation"]
+    assert f"accuracy {known['accuracy']:.1%} (" in done.stdout and f"n={known['images']})" in done.stdout
     python = [sys.executable] if kind == "keras" else bare_python(out, tmp_path / "site")
     alone = subprocess.run([*python, out / "predict.py", run.parent / "new"], capture_output=True, text=True)
     assert alone.returncode == 0, alone.stderr

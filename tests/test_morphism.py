@@ -92,18 +92,16 @@ def test_the_controllers_size_matches_the_authors_without_their_unused_head():
     assert [*sizes, policy.parameters + 7 * 98] == [3059, 4915, 7267 + 1, 19_171 + 2]
 
 
-def test_histories_round_trip_and_every_possible_edit_builds():
+def test_histories_round_trip_and_every_possible_edit_changes_the_network():
     random.seed(0)
     history = read(chain="blend(clahe(image), image)")
     for _ in range(25):
         edits, own = list(history.possible_edits()), graph(history)
         assert len({own.path(edit) for edit in edits}) == len(edits)
-        assert len({plan(history.then(edit)).id for edit in edits} - {plan(history).id}) > 0.8 * len(edits)
-        history = replace(history.then(random.choice(edits)), preparation=PREPARATIONS.mutate(read().preparation)[0])
-        history = (
-            history if history.preparation.chain.op == "image" else replace(history, preparation=read().preparation)
-        )
-        assert histories.read(str(history), PREPARATIONS, Recipe()).morph == history.morph
+        assert plan(history).id not in {plan(history.then(edit)).id for edit in edits}
+        history = history.then(random.choice(edits))
+        changed = replace(history, preparation=PREPARATIONS.mutate(history.preparation)[0])
+        assert histories.read(str(changed), PREPARATIONS, Recipe()).morph == changed.morph
 
 
 @pytest.mark.parametrize(

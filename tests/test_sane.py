@@ -197,19 +197,21 @@ def test_every_kind_evolves_from_its_minimal_network(search, task):
     trials = journal(result.directory)
     assert len({one["parameters"] for one in trials if one["generation"] == 0}) == 1
     assert result.best.origin == "evolved" and result.task == task and len(result.front) >= 2
-    assert len({one["notes"]["species"] for one in trials}) >= 3
+    spans = Counter(species for species, _ in {(one["notes"]["species"], one["generation"]) for one in trials})
+    assert len(spans) >= 3 and max(spans.values()) >= 3  # species arise, and last
 
 
 def test_the_strategy_keeps_its_limits_and_trains_its_share(fake, tmp_path):
-    sane = {**PAPER, "species": 3, "ceiling": 15, "clones": (2, 1, 4)}
+    sane = {**PAPER, "species": 3, "ceiling": 15, "clones": (2, 1, 4), "distance": 0.5}
     with gpnas.toolbox("sane", data=shapes(side=32), sane=sane, out=tmp_path / "run") as toolbox:
         strategy, calls, mutate = toolbox.strategy, [], toolbox.mutate
         toolbox.register("mutate", lambda one: calls.append(one) or mutate(one))
-        sizes = []
+        sizes, arisen, kept = [], [], []
+        toolbox.register("update", lambda own: arisen.append(len(strategy.speciation.species)) or strategy.update(own))
         for _ in range(5):
             algorithms.eaGenerateUpdate(toolbox, 1, verbose=False)
-            sizes.append(len(strategy.population))
-        assert calls and max(sizes) == 15 and len(strategy.speciation.species) <= 3
+            sizes.append(len(strategy.population)), kept.append(len(strategy.speciation.species))
+        assert calls and max(sizes) == 15 and max(arisen) > 3 == max(kept)
         for species in strategy.speciation.species:
             scored = [one.fitness.valid for one in species.members]
             assert scored == sorted(scored, reverse=True)

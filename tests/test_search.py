@@ -69,9 +69,8 @@ def test_only_the_promising_train_on_and_from_their_own_weights(search, fake):
     assert rungs[0] == 40 and 5 <= rungs[1] <= 10 and rungs[2] < rungs[1] and rungs[3] == 1
     promoted = {one["id"] for one in trials if one["rung"] == 1}
     screened = [one for one in trials if one["rung"] == 0 and one["generation"] < 2]
-    leaders = sorted(screened, key=lambda one: -one["validation"]["accuracy"])[:3]
-    assert any(one["id"] in promoted for one in leaders)
-    assert min(screened, key=lambda one: one["validation"]["accuracy"])["id"] not in promoted
+    ranked = [one["id"] in promoted for one in sorted(screened, key=lambda one: -one["validation"]["accuracy"])]
+    assert ranked[0] and sum(ranked[:5]) >= 3 and not any(ranked[-3:])
     for job in trainings(fake):
         assert job.checkpoint.endswith("-0") or job.start_from.startswith(job.plan.id)
 
