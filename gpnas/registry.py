@@ -134,7 +134,7 @@ def mutation[F: Callable[..., Any]](function: F, /) -> F: ...
 @overload
 def mutation[F: Callable[..., Any]](*, rate: float) -> Callable[[F], F]: ...
 def mutation(function: Any = None, /, *, rate: float = 0.1) -> Any:
-    """Declare `function(tree, pset) -> (tree,)`, drawn at that rate beside the built-in mutations."""
+    """Declare `function(tree, pset) -> (tree,)`, applied to that share of mutated trees."""
 
     def declare[F: Callable[..., Any]](function: F) -> F:
         return _record(function, Primitive(function.__name__, function, "mutation", weight=rate))

@@ -97,7 +97,7 @@ def test_a_seed_that_is_left_out_is_reported_with_its_reason(search):
         == sum(len(gp.seeds.read_seeds(one)) for one in ("default", "descriptors")) + 2
     )
     shown = "\n".join(tables.front(result))
-    assert all(cause in shown for cause in ("limits.parameters", "excluded primitive 'mobilenet_v3'", "equals another"))
+    assert all(cause in shown for cause in ("limits.parameters", "not in this search", "equals another"))
 
 
 @pytest.mark.parametrize(("settings", "wanted"), [({}, 0), ({"backbones": []}, 2), ({"layers": []}, 2)])
@@ -108,7 +108,7 @@ def test_descriptors_are_seeds_where_backbones_or_layers_are_missing(opened, set
 
 def test_a_run_bred_by_other_operators_goes_on_from_its_journal(search, monkeypatch):
     with monkeypatch.context() as earlier_release:
-        earlier_release.setattr(gp, "_vary_once", gp._vary_as_published)
+        earlier_release.setattr(gp, "_one_of", gp._each_of)
         before = journal(run := search(trials=60).directory)
     for trials in (90, 100):
         result = gpnas.resume(run, trials=trials, data=(IMAGES, LABELS), progress=False)

@@ -166,14 +166,15 @@ def make_toolbox(settings: GpSettings, catalogue: Catalogue, evaluator: Evaluato
     toolbox.register("population", population)
     toolbox.register("recovered", recovered)
     toolbox.register("select_parents", tools.selTournament, tournsize=2)
-    rates, vary = {**RATES, **settings.rates}, _vary_as_published if settings.variation == "paper" else _vary_once
+    rates, careful = {**RATES, **settings.rates}, settings.variation == "careful"
+    draw, vary = (_one_of, _keeping_backbones) if careful else (_each_of, _apply)
     matings, mutations = (
         {_register(toolbox, operator): rates[operator.__name__] for operator in own}
         for own in (operators.MATINGS, operators.MUTATIONS)
     )
-    toolbox.register("mate", guard(lambda *trees: vary(trees, matings, toolbox)))
-    toolbox.register("mutate", guard(lambda *trees: vary(trees, mutations, toolbox)))
-    mutations |= {_register(toolbox, one.function): one.weight for one in catalogue.values() if one.kind == "mutation"}
+    toolbox.register("mate", guard(lambda *trees: vary(draw(matings), trees, toolbox)))
+    toolbox.register("mutate", guard(lambda *trees: vary(draw(mutations) + _each_of(users), trees, toolbox)))
+    users = {_register(toolbox, one.function): one.weight for one in catalogue.values() if one.kind == "mutation"}
     return toolbox
 
 
@@ -219,7 +220,8 @@ def _seed_trees(sources: Sequence[str], from_text: Callable[[Any], Individual], 
             except UserError as error:
                 if not optional:
                     raise
-                guard.evaluator.left_out_seeds[ast.unparse(text)] = str(error.__cause__ or error)
+                reason = error.__cause__ or "it uses a backbone, layer or step that is not in this search"
+                guard.evaluator.left_out_seeds[ast.unparse(text)] = str(reason)
     return trees
 
 
@@ -240,17 +242,21 @@ def _apply(names: list[str], trees: Sequence[Any], toolbox: base.Toolbox) -> tup
     return tuple(trees)
 
 
-def _vary_as_published(trees: Sequence[Any], rates: dict[str, float], toolbox: base.Toolbox) -> tuple[Any, ...]:
-    """The rates are independent, so a child may get several operators. The guard retries one that got none."""
-    return _apply([name for name, rate in rates.items() if random.random() < rate], trees, toolbox)
-
-
-def _vary_once(trees: Sequence[Any], rates: dict[str, float], toolbox: base.Toolbox) -> tuple[Any, ...]:
-    """One operator, so that a score says what it did. A child that loses its backbone is undone, and so retried."""
+def _keeping_backbones(names: list[str], trees: Sequence[Any], toolbox: base.Toolbox) -> tuple[Any, ...]:
+    """A child that loses its backbone is undone, and so the guard retries it."""
 
     def pretrained(tree: Individual) -> bool:
         return any(is_backbone(toolbox.pset, node) for node in tree)
 
-    names = random.choices(list(rates), list(rates.values())) if any(rates.values()) else []
     pairs = zip(trees, _apply(names, [deepcopy(tree) for tree in trees], toolbox), strict=True)
     return tuple(child if pretrained(child) >= pretrained(parent) else parent for parent, child in pairs)
+
+
+def _each_of(rates: dict[str, float]) -> list[str]:
+    """Independently, so a child may get several operators. The guard retries one that got none."""
+    return [name for name, rate in rates.items() if random.random() < rate]
+
+
+def _one_of(rates: dict[str, float]) -> list[str]:
+    """So that a child's score says what that operator did."""
+    return random.choices(list(rates), list(rates.values())) if any(rates.values()) else []
