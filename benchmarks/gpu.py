@@ -15,7 +15,7 @@ from pathlib import Path
 
 from search import measure
 
-from gpnas.evaluation.journal import read_trials
+from gpnas.execution.journal import read_trials
 
 HERE = Path(__file__).parent
 NETWORK = "learner(image, conv_block(residual(conv_block(residual(conv_block(data, 32)), 64)), 128), resolution=32)"

@@ -24,7 +24,7 @@ from opfunu.utils import operator
 from scipy.stats import rankdata
 
 import gpnas
-from gpnas.evaluation.objectives import Fitness
+from gpnas.search.objectives import Fitness
 
 POPULATION = 50
 RIVALS = {

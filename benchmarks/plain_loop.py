@@ -19,7 +19,7 @@ from gpnas import config
 from gpnas.data.dataset import Dataset, prepare, read
 from gpnas.data.pipeline import preprocess, stages
 from gpnas.data.pretrained import locate
-from gpnas.evaluation.journal import Trial, read_trials
+from gpnas.execution.journal import Trial, read_trials
 from gpnas.registry import built_in
 from gpnas.spec.candidate import Candidate
 from gpnas.spec.plan import Planner

@@ -25,7 +25,7 @@ from search import measure
 
 from gpnas.data.dataset import prepare, read
 from gpnas.data.settings import DataSettings
-from gpnas.evaluation.journal import read_trials
+from gpnas.execution.journal import read_trials
 from gpnas.spec.tasks import CLASSIFICATION
 
 SCRATCH, ALONE = ["--set", "backbones=[]"], ["--set", "gp={generations: 0, newcomers: 0}"]

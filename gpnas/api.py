@@ -15,8 +15,8 @@ from gpnas import plugins
 from gpnas.data.sources import are_roots, gathered
 from gpnas.display import progress_display
 from gpnas.errors import UserError
-from gpnas.evaluation.budget import Decisions
-from gpnas.evaluation.journal import read_trials
+from gpnas.execution.budget import Decisions
+from gpnas.execution.journal import read_trials
 from gpnas.exporting import write_export
 from gpnas.files import write_text
 from gpnas.methods import METHODS
@@ -25,7 +25,7 @@ from gpnas.run.directory import Result, RunDirectory, locate
 from gpnas.run.report import report_on
 from gpnas.run.session import Session
 from gpnas.run.settings import Settings
-from gpnas.training.models import open_model
+from gpnas.tasks import open_model
 from gpnas.trust import is_trusted, remember
 
 Config = str | Path | None
@@ -137,7 +137,8 @@ def toolbox(
 
 def single_tree(expression: str) -> dict[str, Any]:
     """The settings under which a search trains this genome and no other."""
-    name = next((name for name, method in METHODS.items() if expression.lstrip().startswith(f"{method.form}(")), "gp")
+    form = expression.lstrip().partition("(")[0]
+    name = next((name for name, method in METHODS.items() if form in method.forms), "gp")
     return {"method": name, f"{name}.seeds": [expression], "gp.initial": 1, "eosa.initial": 1, "trials": 1}
 
 

@@ -87,7 +87,7 @@ def inspect(arguments: Namespace) -> None:
     from gpnas.config import load
     from gpnas.data.dataset import read
     from gpnas.data.survey import Survey
-    from gpnas.spec.tasks import TASKS
+    from gpnas.tasks import TASKS
 
     settings = load(None, _overrides(arguments))
     options = TASKS[settings.task], settings.data, settings.seed
@@ -141,8 +141,8 @@ def _load(path: str, arguments: Namespace, light: bool = False) -> Any:
         from gpnas.runtime.labeller import Labeller
 
         return Labeller.open(*folders, arguments.trust)
+    from gpnas.tasks import open_model
     from gpnas.training.environment import start_keras
-    from gpnas.training.models import open_model
 
     if keras:
         start_keras(own_process=True)
@@ -194,7 +194,7 @@ def _print_state(run: RunDirectory) -> None:
         _print_result(Result.read(run.path))
         return
     trainings = run.journal.read_bytes().count(b"\n") if run.journal.exists() else 0
-    print(f"{run.path}: {trainings} trainings so far and no models yet. If it has stopped: {_resume_command(run.path)}")
+    print(f"{run.path}: {trainings} trials so far and no models yet. If it has stopped: {_resume_command(run.path)}")
 
 
 def _resume_command(path: Path) -> str:
@@ -204,4 +204,5 @@ def _resume_command(path: Path) -> str:
 def _print_result(result: Result) -> None:
     _print(tables.front(result))
     if result.interrupted:
-        print(f"\nInterrupted. These models can be used; to finish and test them: {_resume_command(result.directory)}")
+        how = _resume_command(result.directory)
+        print(f"\nInterrupted, or still running. These models can be used; to finish and test them: {how}")

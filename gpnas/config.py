@@ -17,7 +17,7 @@ from gpnas.errors import UserError, suggest
 from gpnas.methods import METHODS
 from gpnas.run.directory import Result, RunDirectory
 from gpnas.run.settings import Settings
-from gpnas.spec.tasks import CLASSIFICATION, TASKS
+from gpnas.tasks import TASKS
 from gpnas.trees import seeds
 
 Tree = dict[str, Any]
@@ -39,9 +39,9 @@ def load(config: str | Path | None, overrides: Mapping[str, Any]) -> Settings:
     if given.keys() & {"time", "trials"}:  # a budget that is given replaces the config's, whichever its kind
         tree = {key: value for key, value in tree.items() if key not in ("time", "trials")}
     tree = _merged(tree, _anchored(given, Path.cwd()))
-    task = TASKS.get(str(tree.get("task")), CLASSIFICATION)
+    task = TASKS.get(str(tree.get("task")))
     try:
-        return Settings.model_validate(_merged(task.defaults, tree))
+        return Settings.model_validate(_merged(task.defaults if task else {}, tree))
     except ValidationError as error:
         raise UserError("; ".join(map(_explain, error.errors()))) from None
 
@@ -137,7 +137,7 @@ def _anchored(tree: Tree, folder: Path) -> Tree:
         ("gp", "seeds"): read_in,
         ("sane", "seeds"): read_in,
         ("eosa", "seeds"): read_in,
-        ("morphism", "seeds"): str,
+        ("morphism", "seeds"): read_in,
         ("out",): str,
     }
 

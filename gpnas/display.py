@@ -10,10 +10,9 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from gpnas.errors import printable
-from gpnas.evaluation.budget import Budget
-from gpnas.evaluation.journal import Trial
-from gpnas.evaluation.schedule import PLAYOFF
+from gpnas.execution.budget import Budget
 from gpnas.run.progress import Progress
+from gpnas.search.trial import CLOSED_FORM, PLAYOFF, SCREEN, Trial
 from gpnas.spec.scores import headline
 
 FRONT_ROWS = 8
@@ -44,6 +43,8 @@ class Lines(Progress):
         print(f"[{clock(self.budget.elapsed)}{total}] {printable(text)}", file=sys.stderr, flush=True)
 
     def trial(self, trial: Trial, candidates: int, front: Sequence[Trial]) -> None:
+        if trial.scorer == CLOSED_FORM and trial.rung == SCREEN and trial.origin != "seed" and candidates % 200:
+            return  # there are thousands
         outcome = f"failed: {trial.error}" if trial.error else headline(trial.validation)
         self.stage(
             f"{rung_name(trial.rung):8} {trial.id} {trial.origin:7} {trial.parameters:>10,} parameters {outcome}"

@@ -24,7 +24,6 @@ from gpnas.training.jobs import GALLERY
 
 Section = dict[str, Any] | None
 Names = list[str] | None
-TEST_SHARE = 0.02  # an estimator's user keeps a test set of their own
 
 
 class ImageClassifier(ClassifierMixin, BaseEstimator):
@@ -83,7 +82,8 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         classes, codes = np.unique(y, return_inverse=True)
         own = ("out", "image_shape", "pick", "data")
         settings = {key: value for key, value in self.get_params().items() if value is not None and key not in own}
-        settings |= {f"data.{key}": value for key, value in {"test": TEST_SHARE, **(self.data or {})}.items()}
+        # An estimator's user keeps a test set of their own.
+        settings |= {f"data.{key}": value for key, value in {"test": 0, **(self.data or {})}.items()}
         pair = self._images(X), classes.astype(str)[codes]
         self.result_ = api.search(pair, groups=groups, out=self._new_folder(), **settings)
         self.classes_ = classes

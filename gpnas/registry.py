@@ -15,7 +15,10 @@ from gpnas.errors import UserError
 from gpnas.types import Footprint, Pretrained, Range
 
 Value = int | float | str | bool
-RESERVED_NAMES = ("learner", "image", "noise", "data", "features", "halve", "double")
+RESERVED_NAMES = (
+    "learner", "image", "noise", "data", "features", "halve", "double",
+    "as_branch", "thumbnail_model", "thumbnail_branch", "thumbnail_vector",
+)  # fmt: skip
 BACKBONE_RESOLUTIONS = (32, 48, 64, 96, 128, 160, 224)
 
 
@@ -132,12 +135,16 @@ def objective[F: Callable[..., Any]](function: F) -> F:
 @overload
 def mutation[F: Callable[..., Any]](function: F, /) -> F: ...
 @overload
-def mutation[F: Callable[..., Any]](*, rate: float) -> Callable[[F], F]: ...
-def mutation(function: Any = None, /, *, rate: float = 0.1) -> Any:
-    """Declare `function(tree, pset) -> (tree,)`, applied to that share of mutated trees."""
+def mutation[F: Callable[..., Any]](*, rate: float = ..., closed_form: bool = ...) -> Callable[[F], F]: ...
+def mutation(function: Any = None, /, *, rate: float = 0.1, closed_form: bool = False) -> Any:
+    """Declare `function(tree, pset) -> (tree,)`, applied to that share of the mutated trees that train.
+
+    With `closed_form`, it is for those under a ridge head instead.
+    """
+    family = "closed_form" if closed_form else "custom"
 
     def declare[F: Callable[..., Any]](function: F) -> F:
-        return _record(function, Primitive(function.__name__, function, "mutation", weight=rate))
+        return _record(function, Primitive(function.__name__, function, "mutation", family, weight=rate))
 
     return declare(function) if function else declare
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from gpnas.errors import printable
 from gpnas.run.directory import Result
-from gpnas.spec.scores import ERRORS
+from gpnas.spec.scores import ERRORS, headline
 
 MOST_COLUMNS = 12  # of a confusion matrix
 MOST_LISTED = 5
@@ -17,7 +17,9 @@ def front(result: Result) -> Iterator[str]:
         f"{result.directory}: {result.method}, {result.trials} trials ({result.failed} failed)"
         f" in {result.generations} generations, {result.seconds:.0f} s\n"
     )
-    best, expected = result.best.estimate, result.headlines(result.best)[not result.best.test]
+    best = result.best.estimate
+    bounds = None if best["low"] is None else [best["low"], best["high"]]
+    expected = headline({best["metric"]: best["value"], "images": best["images"]}, bounds=bounds)
     name = f"{best['metric'].replace('_', ' ')} " * (best["metric"] in ERRORS.values())
     yield f"Expect {name}{expected} on new images, going by {best['how']}. Intervals are for 95%.\n"
     scores = [["test", "validation"], *map(result.headlines, result.front)]
@@ -71,6 +73,8 @@ def survey(facts: dict[str, Any]) -> Iterator[str]:
     for name, split in facts["splits"].items():
         columns[name if split["given"] else f"{name} (cut)"] = [*split["classes"].values(), split["images"]]
     yield from _table(columns)
+    if facts["cross_validated"]:
+        yield "\nThe data is small: models are judged by cross-validation, and then learn from train and validation."
     duplicates, unreadable = list(map(" = ".join, facts["duplicates"])), list(facts["unreadable"].values())
     for heading, lines in (("sets of copies (duplicates)", duplicates), ("unreadable files", unreadable)):
         yield f"\n{heading}: {len(lines)}"

@@ -5,21 +5,21 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
-from gpnas.evaluation import process, worker
+from gpnas.execution import process, worker
 from gpnas.training.jobs import Device
 
 
-class Workshop:
-    def __init__(self, place, stop, precision):
+class JobRunner:
+    def __init__(self, context, stop, precision):
         import support
 
         self.measure = lambda: Device(1.0, False, "tensorflow")
-        self.train = lambda job: time.sleep(0.03) or support.fake_training(job, place)
-        self.ship = lambda job: support.fake_shipping(job, place)
+        self.train = lambda job: time.sleep(0.03) or support.fake_training(job, context)
+        self.ship = lambda job: support.fake_shipping(job, context)
 
 
 def work():
-    sys.modules["gpnas.training.workshop"], worker.start_keras = SimpleNamespace(Workshop=Workshop), lambda **_: None
+    sys.modules["gpnas.execution.job_runner"], worker.start_keras = SimpleNamespace(JobRunner=JobRunner), lambda **_: None
     worker.main()
 
 

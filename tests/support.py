@@ -17,8 +17,8 @@ import psutil
 from PIL import Image
 
 from gpnas import plugins
-from gpnas.evaluation.hardware import Hardware
-from gpnas.evaluation.pool import Done
+from gpnas.execution.hardware import Hardware
+from gpnas.execution.pool import Done
 from gpnas.files import atomic
 from gpnas.spec.steps import probe_step
 from gpnas.training.jobs import Device, Trained, TrialFailed
@@ -105,25 +105,25 @@ def outcome(run):
     return trials, json.loads((Path(run) / "result.json").read_text())["front"]
 
 
-def fake_training(job, place):
+def fake_training(job, context):
     """Accuracy grows with convolution blocks, size and training."""
-    plan, effort = job.plan, job.effort
+    plan, fidelity = job.plan, job.fidelity
     blocks = sum(
         layer.op in ("conv_block", "residual", "convolution", "penalised_conv") for layer in plan.candidate.layers
     )
-    merit = (blocks + math.log10(plan.parameters) + job.seed % 100 / 1000) * (effort.samples + job.age) ** 0.15
+    merit = (blocks + math.log10(plan.parameters) + job.seed % 100 / 1000) * (fidelity.samples + job.age) ** 0.15
     scores = {"accuracy": 1 - 2 / merit, "balanced_accuracy": 1 - 2 / merit, "loss": 1 / merit}
-    scores |= dict.fromkeys(place.measures, plan.macs / 100000.0)
-    if place.task != "classification":
-        scores = dict.fromkeys(place.measures or ["bce"], 1 / merit)
-    with atomic(place.checkpoints / f"{job.checkpoint}.npz") as partial:
+    scores |= dict.fromkeys(context.measures, plan.macs / 100000.0)
+    if context.task != "classification":
+        scores = dict.fromkeys(context.measures or ["bce"], 1 / merit)
+    with atomic(context.checkpoints / f"{job.checkpoint}.npz") as partial:
         np.savez(partial, **scores)
-    return Trained(scores, effort.images, effort.samples, {"train": 0.001}, job.age)
+    return Trained(scores, fidelity.images, fidelity.samples, {"train": 0.001}, job.age)
 
 
-def fake_shipping(job, place):
+def fake_shipping(job, context):
     job.folder.mkdir(parents=True, exist_ok=True)
-    with np.load(place.checkpoints / f"{job.checkpoint}.npz") as scores:
+    with np.load(context.checkpoints / f"{job.checkpoint}.npz") as scores:
         return {split: {name: float(value) for name, value in scores.items()} for split in job.splits}
 
 
@@ -142,9 +142,9 @@ class FakePool:
         self.slots = range(self.size)
         self.threads, self.jitter = ThreadPoolExecutor(self.size), random.Random()
 
-    def open(self, place):
-        self.place = place
-        place.checkpoints.mkdir(exist_ok=True)
+    def open(self, context):
+        self.context = context
+        context.checkpoints.mkdir(exist_ok=True)
 
     def submit(self, name, *arguments, **limits):
         return self.threads.submit(self._run, name, arguments)
@@ -168,17 +168,17 @@ class FakePool:
         self.jobs.append(job)
         if self.fails(job):
             return TrialFailed("the loss is not finite")
-        plan, effort = job.plan, job.effort
+        plan, fidelity = job.plan, job.fidelity
         modelled = (
-            plan.cost.setup + effort.samples * plan.cost.per_sample(plan.candidate.recipe.batch_size) / effort.cores
+            plan.cost.setup + fidelity.samples * plan.cost.per_sample(plan.candidate.recipe.batch_size) / fidelity.cores
         )
-        time.sleep(self.pace * min(modelled, effort.seconds or modelled))
-        assert not job.start_from or (self.place.checkpoints / f"{job.start_from}.npz").exists()
-        return fake_training(job, self.place)
+        time.sleep(self.pace * min(modelled, fidelity.seconds or modelled))
+        assert not job.start_from or (self.context.checkpoints / f"{job.start_from}.npz").exists()
+        return fake_training(job, self.context)
 
     def ship(self, job):
         self.jobs.append(job)
-        return fake_shipping(job, self.place)
+        return fake_shipping(job, self.context)
 
     def probe_step(self, op, params, shapes):
-        return probe_step(plugins.load(self.place.plugins)[op], params, shapes)
+        return probe_step(plugins.load(self.context.plugins)[op], params, shapes)

@@ -7,7 +7,7 @@ import pytest
 from sklearn import metrics
 
 from gpnas.errors import UserError
-from gpnas.evaluation.objectives import default_objectives
+from gpnas.search.objectives import default_objectives
 from gpnas.run.directory import Member
 from gpnas.run.shipping import ignored_classes
 from gpnas.training.clinical import Sample, positive_class, report

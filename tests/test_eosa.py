@@ -10,8 +10,8 @@ from support import journal, shapes
 
 import gpnas
 from gpnas.errors import UserError
-from gpnas.evaluation.journal import read_trials
-from gpnas.evaluation.objectives import Fitness, Objectives
+from gpnas.execution.journal import read_trials
+from gpnas.search.objectives import Fitness, Objectives
 from gpnas.methods.eosa import bscb, epidemic, rank, rewards
 from gpnas.methods.eosa.phenotype import build
 from gpnas.methods.eosa.settings import EosaSettings

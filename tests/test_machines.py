@@ -14,8 +14,8 @@ from support import TINY, FakePool, journal, shapes
 import gpnas
 from gpnas import memory
 from gpnas.evaluation import hardware, process
-from gpnas.evaluation.hardware import Gpu, Hardware
-from gpnas.evaluation.pool import Pool
+from gpnas.execution.hardware import Gpu, Hardware
+from gpnas.execution.pool import Pool
 from gpnas.training import backend, jobs
 from gpnas.training.environment import GPU_SHARE
 
@@ -28,7 +28,7 @@ def test_a_download_is_off_the_clock_and_only_of_what_can_be_used(search, monkey
         offset[0] += 1000
         return Path("weights")
 
-    for module in ("gpnas.evaluation.budget", "gpnas.run.session"):
+    for module in ("gpnas.execution.budget", "gpnas.run.session"):
         monkeypatch.setattr(f"{module}.monotonic", lambda: real() + offset[0])
     monkeypatch.setattr("gpnas.run.choice.locate", slow)
     seeds = ["learner(image, global_avg_pool(resnet18(data, 1, 32, 0)))", TINY]
@@ -131,9 +131,9 @@ def test_latency_is_timed_on_the_cpu(tmp_path, monkeypatch):
     from test_training import Bench
 
     bench, seen = Bench(tmp_path), []
-    bench.workshop.place = replace(bench.workshop.place, measures=("latency",))
+    bench.runner.place = replace(bench.runner.place, measures=("latency",))
     monkeypatch.setattr(backend, "_finds_gpu", lambda: True)
-    monkeypatch.setattr(bench.workshop, "_latency", lambda model: seen.append(backend.has_gpu()) or 1.0)
+    monkeypatch.setattr(bench.runner, "_latency", lambda model: seen.append(backend.has_gpu()) or 1.0)
     bench.train(TINY, 1)
     assert seen == [False] and backend.has_gpu()
 

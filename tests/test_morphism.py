@@ -11,7 +11,7 @@ from deap import algorithms
 from support import journal, shapes
 
 import gpnas
-from gpnas.evaluation.schedule import Schedule
+from gpnas.search.rungs import Rungs
 from gpnas.methods.morphism import history as histories
 from gpnas.methods.morphism.controller import Controller, annealed, reward, stretch
 from gpnas.methods.morphism.history import Edit
@@ -69,9 +69,9 @@ def test_the_worked_equations():
     assert reward(0.90, 0.92, 25_000_000, PAPER) == pytest.approx(-3)
     assert reward(0.9, 0.9, 30_000_000, PAPER) == pytest.approx(-20)
     assert float(a2c_loss(-1.0, 2.0, keras.ops.convert_to_tensor(0.5), 1.0)) == pytest.approx(2.6245)
-    schedule = Schedule({"train": 1000, "validation": 10}, 1, epochs=25)
-    efforts = [schedule.effort(plan(read()), 0, stretch(373_834, size)) for size in (521_546, 1000, 2_000_000)]
-    assert [effort.samples for effort in efforts] == [35_000, 25_000, 100_000]
+    schedule = Rungs({"train": 1000, "validation": 10}, 1, epochs=25)
+    efforts = [schedule.fidelity(plan(read()), 0, stretch(373_834, size)) for size in (521_546, 1000, 2_000_000)]
+    assert [fidelity.samples for fidelity in efforts] == [35_000, 25_000, 100_000]
     rates = [annealed(accuracy, (0.8, 0.93), (5e-4, 1e-5)) for accuracy in (0.5, 0.865, 0.99)]
     assert rates == pytest.approx([5e-4, 2.55e-4, 1e-5])
 
@@ -216,7 +216,7 @@ def test_the_papers_chain_follows_reverts_and_scales_its_training(search, fake, 
     assert [numbers.get(one["parent"]) for one in trials] == [None, 0, 1, 1, 3, 0, 0, 6, 7]
     jobs = [job for job in fake.jobs if isinstance(job, TrainJob)]
     growth = [max(1, job.plan.parameters / job.parent.plan.parameters) for job in jobs[1:]]
-    epochs = [job.effort.samples // job.effort.images for job in jobs]
+    epochs = [job.fidelity.samples // job.fidelity.images for job in jobs]
     assert epochs == [50, *(min(100, int(25 * ratio + 0.5)) for ratio in growth)]
     assert sum(len(one["notes"].get("self_edits", [])) for one in trials) == 1
 

@@ -240,7 +240,7 @@ def test_a_new_best_past_the_threshold_is_completed_and_the_goal_ends_the_search
     assert result.trials < 500 and short == sorted(set(short), reverse=True) and short[0] < 0.13
     assert full[-1] < 0.06 <= min(full[:-1]) and result.best.id == completed[-1]
     jobs = [job for job in fake.jobs if isinstance(job, TrainJob)]
-    assert {(job.effort.samples // job.effort.images, bool(job.start_from)) for job in jobs} == {(10, 0), (240, 1)}
+    assert {(job.fidelity.samples // job.fidelity.images, bool(job.start_from)) for job in jobs} == {(10, 0), (240, 1)}
 
 
 def test_without_thresholds_the_best_is_completed_at_the_generation_limit(search):

@@ -213,14 +213,14 @@ def test_a_timed_run_ends_its_search_in_time_for_the_final(search, fake, monkeyp
     import time
 
     real, began = time.monotonic, time.monotonic()
-    for module in ("gpnas.evaluation.budget.", "gpnas.api.", "time."):
+    for module in ("gpnas.execution.budget.", "gpnas.api.", "time."):
         monkeypatch.setattr(f"{module}monotonic", lambda: began + (real() - began) * 200)
     fake.pace = 1 / 200
     result = search(data=shapes(6000, side=32), time="30m", workers=2, preprocessing=[])
     trials = journal(result.directory)
     (final,) = [job for job in trainings(fake) if job.checkpoint.endswith("-3")]
     start = next(one["started"] for one in trials if one["rung"] == 3)
-    assert result.trials >= 10 and start + final.effort.seconds <= 1.05 * 1800
+    assert result.trials >= 10 and start + final.fidelity.seconds <= 1.05 * 1800
 
 
 @pytest.mark.parametrize("hurried, challenged", [(True, False), (True, True), (False, False)])
@@ -239,7 +239,7 @@ def test_a_machine_that_is_slow_to_trace_keeps_more_time_for_saving(search, fake
             fake, "train", lambda *given: replace(stock(*given), seconds={"build": 0.0, "trace": tracing})
         )
         search(f"run-{tracing}", data=shapes(6000, side=32), time="5m", trials=8, workers=2)
-        return trainings(fake)[-1].effort.seconds
+        return trainings(fake)[-1].fidelity.seconds
 
     stock = fake.train
     assert final_seconds(0.1) > final_seconds(20.0) + 20
@@ -321,8 +321,8 @@ def test_a_gpu_is_given_longer_trainings_and_time_to_compile(search, fake):
     fake.gpu, fake.speed = True, 500.0
     search(data=shapes(6000, side=32), time="9m", trials=14)
     screenings = [job for job in trainings(fake) if job.checkpoint.endswith("-0")]
-    assert min(job.effort.seconds for job in screenings) > 10
-    assert np.median([job.effort.samples for job in screenings]) > 4 * 4200
+    assert min(job.fidelity.seconds for job in screenings) > 10
+    assert np.median([job.fidelity.samples for job in screenings]) > 4 * 4200
     assert max(job.plan.macs for job in screenings) > 1e8
 
 

@@ -19,10 +19,10 @@ from gpnas.spec.tasks import CLASSIFICATION, GENERATION
 from gpnas.training import augment, backend, features, trainer
 from gpnas.training.builder import count_parameters
 from gpnas.training.calibration import Calibration
-from gpnas.training.jobs import Effort, Interrupted, ShipJob, TrainingSettings, TrainJob, TrialFailed, Workplace
+from gpnas.training.jobs import Fidelity, Interrupted, ShipJob, TrainingSettings, TrainJob, TrialFailed, RunContext
 from gpnas.training.models import open_model
 from gpnas.training.optimizers import OPTIMIZERS
-from gpnas.training.workshop import Workshop
+from gpnas.execution.job_runner import JobRunner
 from gpnas.trees.generator import generate
 from gpnas.trees.parser import parse
 from gpnas.trees.space import Space
@@ -36,25 +36,25 @@ class Bench:
         options = task, DataSettings(frames=3), 0
         self.folder = folder
         self.data = prepare(read(shapes(300) if data is None else data, *options), *options, folder / "data")
-        place = Workplace(
+        context = RunContext(
             self.data.folder, folder / "cache", folder / "weights", cache_bytes, 1, TrainingSettings(**training),
             measures=("frechet",) * (task is GENERATION), task=task.name,
         )  # fmt: skip
-        self.workshop = Workshop(replace(place, weights=weights or {}), Event(), "float32")
-        self.planner = Planner(built_in(), self.data.format.shape, len(self.data.classes), self.workshop.probe)
+        self.runner = JobRunner(replace(context, weights=weights or {}), Event(), "float32")
+        self.planner = Planner(built_in(), self.data.format.shape, len(self.data.classes), self.runner.probe)
 
     def plan(self, text):
         return self.planner.plan(PSET.interpret(parse(PSET, text))) if isinstance(text, str) else text
 
-    def train(self, text, samples=1500, start_from=None, timeout=None, **effort):
+    def train(self, text, samples=1500, start_from=None, timeout=None, **fidelity):
         plan = self.plan(text)
-        effort = Effort(self.data.sizes["train"] * plan.views, samples, self.data.sizes["validation"], **effort)
-        return self.workshop.train(TrainJob(plan, effort, 7, "last", start_from, timeout))
+        fidelity = Fidelity(self.data.sizes["train"] * plan.views, samples, self.data.sizes["validation"], **fidelity)
+        return self.runner.train(TrainJob(plan, fidelity, 7, "last", start_from, timeout))
 
     def ship(self, text):
         """Uncalibrated, so that its loss can be compared with its training's."""
         with patch.object(Calibration, "fit", return_value=Calibration(1.0, np.zeros(len(self.data.classes)))):
-            scores = self.workshop.ship(ShipJob(self.plan(text), "last", self.folder / "model", ("validation", "test")))
+            scores = self.runner.ship(ShipJob(self.plan(text), "last", self.folder / "model", ("validation", "test")))
         return scores, open_model(self.folder / "model", self.folder / "plugins", trust=False)
 
 
@@ -79,7 +79,7 @@ def test_a_layers_rule_matches_the_layer(bench, entry):
             ruled = entry.shape(*inputs, **dict(params))
         except ValueError:
             continue
-        assert ruled[:3] == bench.workshop.probe(entry.name, params, inputs)[:3]
+        assert ruled[:3] == bench.runner.probe(entry.name, params, inputs)[:3]
         built += 1
     assert built >= 5
 
@@ -94,8 +94,8 @@ def test_inferred_shapes_and_parameters_equal_the_real_ones(tmp_path):
             plan = bench.planner.plan(pset.interpret(generate(pset, 2, 6)))
         except InvalidCandidate:
             continue
-        model = bench.workshop.builder.trainable_part(plan).model
-        inputs = features.Features(bench.workshop.store, plan).read("train", 0)
+        model = bench.runner.builder.trainable_part(plan).model
+        inputs = features.Features(bench.runner.store, plan).read("train", 0)
         assert count_parameters(model) == plan.parameters
         assert [values.shape[1:] for values in inputs] == [tuple(tensor.shape[1:]) for tensor in model.inputs]
         checked += 1
@@ -136,7 +136,7 @@ def test_batch_norm_statistics_are_fresh_after_a_few_steps(bench):
 
 @pytest.mark.parametrize("policy", ["mixed_bfloat16", "mixed_float16"])
 def test_mixed_precision_learns_and_ships_in_float32(bench, policy):
-    bench.workshop.policy = policy
+    bench.runner.policy = policy
     assert bench.train(TINY).validation["accuracy"] > 0.85
     scores, model = bench.ship(TINY)
     assert scores["test"]["accuracy"] > 0.85 and model.network.compute_dtype == "float32"
@@ -211,7 +211,7 @@ def test_frozen_features_are_cached_and_a_tuned_backbone_ships_whole(tmp_path, m
     bench = Bench(tmp_path, weights={"mobilenet_v3": mobilenet})
     text = "learner(image, global_max_pool(mobilenet_v3(data, 2, 48, 1)), 'adam', augmentation='mirror')"
     trained = bench.train(text)
-    monkeypatch.setattr(bench.workshop.store, "frozen_layer", None)
+    monkeypatch.setattr(bench.runner.store, "frozen_layer", None)
     assert bench.train(text).validation == trained.validation and trained.images == 2 * bench.data.sizes["train"]
     scores, model = bench.ship(text)
     assert agree(trained.validation, scores["validation"], 1e-3) and scores["test"]["accuracy"] > 0.85
@@ -238,7 +238,7 @@ def test_augmentation_shows_the_orientations_it_names(monkeypatch, kind, count):
 
 def test_cached_orientations_take_turns_and_each_is_shown_once(bench):
     plan = replace(bench.plan("learner(image, data, augmentation='flips')"), frozen=(99,))
-    own, upright = features.Features(bench.workshop.store, plan), bench.data.images("train", 0, 128)
+    own, upright = features.Features(bench.runner.store, plan), bench.data.images("train", 0, 128)
     per_view = len(own.chunks("train", bench.data.sizes["train"]))
 
     def view(chunk):
@@ -276,7 +276,7 @@ def test_failures_and_stops_are_told_apart_from_bugs(bench):
     with pytest.raises(TrialFailed, match="timed out"):
         bench.train(TINY, 10**9, timeout=0.5)
     assert bench.train(TINY, 10**9, seconds=1).samples < 10**9
-    bench.workshop.stop.set()
+    bench.runner.stop.set()
     with pytest.raises(Interrupted):
         bench.train(TINY)
 

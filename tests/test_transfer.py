@@ -13,7 +13,7 @@ from gpnas.data.images import to_unit
 from gpnas.errors import InvalidCandidate
 from gpnas.spec.morphisms import Morph, labelled_origins, likely_origins
 from gpnas.training.features import Features
-from gpnas.training.jobs import Effort, Parent, TrainJob
+from gpnas.training.jobs import Fidelity, Parent, TrainJob
 from gpnas.training.transfer import inherit
 from gpnas.trees import operators
 from gpnas.trees.generator import generate
@@ -34,13 +34,13 @@ def bench(tmp_path_factory):
 def trained(bench, layers, samples=400):
     text = f"learner(image, {layers}, batch_size=32)"
     bench.train(text, samples)
-    network = bench.workshop.builder.trainable_part(bench.plan(text))
-    network.model.set_weights(bench.workshop._read_weights("last"))
+    network = bench.runner.builder.trainable_part(bench.plan(text))
+    network.model.set_weights(bench.runner._read_weights("last"))
     return network
 
 
 def inputs(bench, network, split):
-    return list(map(to_unit, Features(bench.workshop.store, network.plan).read(split, 0)))
+    return list(map(to_unit, Features(bench.runner.store, network.plan).read(split, 0)))
 
 
 def outputs(bench, network):
@@ -48,7 +48,7 @@ def outputs(bench, network):
 
 
 def descendant(bench, parent, candidate, origins=None):
-    child = bench.workshop.builder.trainable_part(bench.planner.plan(candidate))
+    child = bench.runner.builder.trainable_part(bench.planner.plan(candidate))
     origins = origins or likely_origins(parent.plan.candidate, candidate)
     share = inherit(child, parent, origins, lambda: inputs(bench, child, "train"), np.random.default_rng(0))
     return child, share
@@ -140,7 +140,7 @@ def test_any_child_of_any_tree_inherits_what_fits(bench):
             random.choice(operators.MUTATIONS)(tree, pset)
             operators.layer_crossover(tree, operators.Tree(generate(pset, 2, 4)), pset) if len(shares) % 2 else None
             if max(old.parameters, bench.planner.plan(new := pset.interpret(tree)).parameters) < 200_000:
-                child, share = descendant(bench, bench.workshop.builder.trainable_part(old), new)
+                child, share = descendant(bench, bench.runner.builder.trainable_part(old), new)
                 assert np.isfinite(outputs(bench, child)).all()
                 shares.append(share)
     assert 0 <= min(shares) < 0.5 and max(shares) == 1
@@ -149,9 +149,9 @@ def test_any_child_of_any_tree_inherits_what_fits(bench):
 def test_a_child_needs_a_fraction_of_the_training_and_reports_its_age(bench):
     old, new = (bench.plan(f"learner(image, global_max_pool(conv_block(data, {n})))") for n in (8, 12))
     bench.train("learner(image, global_max_pool(conv_block(data, 8)))", 4000)
-    parent, effort = Parent(old, likely_origins(old.candidate, new.candidate)), Effort(128, 128, 45)
+    parent, fidelity = Parent(old, likely_origins(old.candidate, new.candidate)), Fidelity(128, 128, 45)
     heir, orphan = (
-        bench.workshop.train(TrainJob(new, effort, 1, "child", start, None, parent, 4000)) for start in ("last", "gone")
+        bench.runner.train(TrainJob(new, fidelity, 1, "child", start, None, parent, 4000)) for start in ("last", "gone")
     )
     assert (heir.age, orphan.age) == (4000, 0) and heir.validation["loss"] < 0.5 * orphan.validation["loss"]
 

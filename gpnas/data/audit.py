@@ -64,7 +64,7 @@ class Audit:
         for label in np.flatnonzero(np.bincount(self.labels) == 1)[: 4 * SHOWN].tolist():
             yield f"the class {self.classes[label]} has one image only, too few to learn from and to score"
         for split, own in rows.items():
-            if absent := np.setdiff1d(self.labels, self.labels[own]).tolist():
+            if len(own) and (absent := np.setdiff1d(self.labels, self.labels[own]).tolist()):
                 names = ", ".join(str(self.classes[label]) for label in absent[: 4 * SHOWN])
                 yield f"the {split} split lacks {len(absent)} of the classes, so its scores say nothing of: {names}"
 

@@ -16,12 +16,14 @@ from gpnas.data.labelled import Splits
 from gpnas.data.scanning import Facts
 from gpnas.data.sequences import MAX_MOVING
 from gpnas.data.settings import READING, DataSettings
+from gpnas.data.splits import FOLDS, interleave, two_of_each_first
 from gpnas.data.survey import Survey
 from gpnas.errors import UserError
 from gpnas.files import write_text
-from gpnas.spec.tasks import FRAME_PREDICTION, Task
+from gpnas.spec.tasks import Task
 
 SPLITS_TABLE, RUN_INDEX = "splits.csv", "run-index.npz"  # written here, for the run to keep
+FITTED = "fitted"  # like a split: the images that a final model learns from
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,19 @@ class Dataset:
     frames: int  # for frame prediction, an example is a sequence of twice this many images
     reading: dict[str, Any]  # the settings in READING
     warnings: list[str]
+    folds: int = 0  # if cross-validation takes the place of the splits
 
     @classmethod
     def open(cls, folder: Path) -> Dataset:
         saved = json.loads((folder / "dataset.json").read_text(encoding="utf-8"))
         return cls(folder, tuple(saved.pop("classes")), ImageFormat.from_json(saved.pop("format")), **saved)
+
+    def size(self, split: str) -> int:
+        return len(self._index[split])
+
+    def fold_numbers(self) -> np.ndarray:
+        """Of the FITTED images."""
+        return self._index["folds"][self._index[FITTED]]
 
     def images(self, split: str, start: int, stop: int) -> np.ndarray:
         return np.asarray(self._pixels[self._index[split][start:stop]])
@@ -76,7 +86,7 @@ class Dataset:
 
 
 def read(source: Any, task: Task, settings: DataSettings, seed: int) -> Splits:
-    if task is not FRAME_PREDICTION:
+    if not task.sequences:
         sources.check_breakhis(splits := sources.read(source, settings, task.labelled), settings)
         return splits
     if not settings.moving_digits or str(source).lower().endswith(".npy"):
@@ -107,10 +117,13 @@ def prepare(
     if task.labelled:
         audit.write(survey.rows, folder / SPLITS_TABLE)
     index = {"labels": survey.labels, **({"patients": audit.patients} if (audit.groups != "").any() else {})}
-    np.savez(folder / "index.npz", kin=survey.kin, **index, **survey.rows)  # type: ignore[arg-type]
     rows = np.concatenate([survey.rows[split].ravel() for split in learnt.SPLITS])
+    folds = {} if survey.folds is None else {"folds": survey.folds}
+    fitted = interleave(rows, survey.labels, np.random.default_rng(seed)) if folds else survey.rows["train"]
+    fitted = two_of_each_first(fitted, survey.labels, survey.kin) if task.labelled else fitted
+    np.savez(folder / "index.npz", kin=survey.kin, fitted=fitted, **index, **folds, **survey.rows)  # type: ignore[arg-type]
     known = vars(learnt.Learnt.of(survey.scan, audit.copies, rows, survey.rows["test"])) if task.labelled else {}
-    np.savez(folder / RUN_INDEX, copies=audit.copies, **survey.rows, **known)
+    np.savez(folder / RUN_INDEX, copies=audit.copies, **survey.rows, **folds, **known)  # type: ignore[arg-type]
     content = [*survey.scan.hashes, *(array.tobytes() for array in index.values()), repr(survey.classes).encode()]
     summary = {
         "classes": survey.classes,
@@ -120,6 +133,7 @@ def prepare(
         "frames": survey.frames or 1,
         "reading": settings.model_dump(include=READING),
         "warnings": survey.warnings(),
+        "folds": FOLDS * bool(folds),
     }
     write_text(folder / "dataset.json", json.dumps(summary))
     return Dataset.open(folder)

@@ -35,7 +35,13 @@ class DataSettings(Section):
     max_validation: int = Field(
         default=2000, ge=1, description="Caps that share, in images: each finalist scores them all."
     )
-    test: float = Field(default=0.15, gt=0, lt=0.5, description="Share held out for the test, if the data has none.")
+    test: float = Field(default=0.15, ge=0, lt=0.5, description="Share held out for the test, if the data has none.")
+    cross_validate_below: int = Field(
+        default=3000,
+        ge=0,
+        le=8000,
+        description="With fewer images, [use them all](data.md#small-data). Giving `test` or `validation` makes it 0.",
+    )
     near_copies: bool = Field(
         default=True, description="Keep [near copies](data.md#copies) on one side of every split, as exact ones are."
     )

@@ -7,6 +7,8 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+FOLDS = 3  # of a training; a closed form leaves out one family at a time
+
 
 def first_alike(keys: Iterable[Hashable]) -> np.ndarray:
     """For each key, the position of the first that equals it. An empty key equals no other."""
@@ -62,6 +64,26 @@ def hold_out(
             take(min(options, key=harm))
     chosen = np.isin(kin[rows], list(taken))
     return rows[~chosen], rows[chosen]
+
+
+def cut_folds(rows: np.ndarray, labels: np.ndarray, kin: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Each image's fold, or -1 outside `rows`."""
+    folds = np.full(len(labels), -1)
+    for fold in range(FOLDS - 1):
+        rows, held = hold_out(rows, labels, kin, round(len(rows) / (FOLDS - fold)), FOLDS - fold - 1, rng)
+        folds[held] = fold
+    folds[rows] = FOLDS - 1
+    return folds
+
+
+def two_of_each_first(rows: np.ndarray, labels: np.ndarray, kin: np.ndarray) -> np.ndarray:
+    """Bring two families of each class forward, so that a sample can leave one out and still know the class."""
+    firsts = np.unique(labels[rows] * (kin.max() + 1) + kin[rows], return_index=True)[1]
+    firsts = firsts[np.lexsort((firsts, labels[rows[firsts]]))]
+    classes = labels[rows[firsts]]
+    rank = np.full(len(rows), 2)
+    rank[firsts] = np.minimum(np.arange(len(firsts)) - np.searchsorted(classes, classes), 2)
+    return rows[np.argsort(rank, kind="stable")]
 
 
 def interleave(rows: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -14,10 +14,10 @@ from gpnas.data.audit import SHOWN, Audit
 from gpnas.data.labelled import SPLITS, Splits
 from gpnas.data.scanning import Facts, Scan, Sink
 from gpnas.data.settings import DataSettings
-from gpnas.data.splits import first_alike, hold_out, interleave, kinship
+from gpnas.data.splits import cut_folds, first_alike, hold_out, interleave, kinship
 from gpnas.errors import UserError
 from gpnas.files import read_arrays
-from gpnas.spec.tasks import FRAME_PREDICTION, Task
+from gpnas.spec.tasks import Task
 
 SIBLING = re.compile(r"([^/\\]+)\.rf\.[0-9a-f]{16,}\.\w+$")  # Roboflow names each augmented copy after its original
 
@@ -36,7 +36,7 @@ class Survey:
     ) -> None:
         if "train" not in splits:
             raise UserError(f"the data has no train split, only {' and '.join(splits)}")
-        self.task, self.frames = task, settings.frames if task is FRAME_PREDICTION else 0
+        self.task, self.frames = task, settings.frames if task.sequences else 0
         # These two raise for what the names alone give away, before the slow part.
         _examples(splits, self.frames), _number_labels(splits, task.labelled)
         self.scan = Scan(splits, settings, bool(self.frames), sink)
@@ -57,11 +57,17 @@ class Survey:
         )
         examples = _examples(self.splits, self.frames)
         examples = examples if exact else _without_copies(examples, audit.copies, self.labels)
-        self.cut = [split for split in SPLITS if split not in examples]
+        rng = np.random.default_rng(seed)
+        self.folds: np.ndarray | None = None  # each image's, if cross-validation takes the place of the splits
         if kept:
-            self.rows = {split: kept[split] for split in SPLITS}
+            self.rows, self.folds = {split: kept[split] for split in SPLITS}, kept.get("folds")
+        elif task.labelled and _is_small(examples, settings):
+            self.rows, self.folds = _fold(examples, self.labels, self.kin, rng)
         else:
-            self.rows = _divide(examples, self.labels, self.kin, settings, np.random.default_rng(seed))
+            self.rows = _divide(examples, self.labels, self.kin, settings, rng)
+        self.given = [split for split in examples if self.folds is None or split != "validation"]
+        wanted = SPLITS if self.folds is None and settings.test else SPLITS[:2]
+        self.cut = [split for split in wanted if split not in self.given]
         self.sizes = {split: len(own) for split, own in self.rows.items()}
         self.format = self.scan.fit_format(self.rows["train"].ravel())
 
@@ -70,7 +76,7 @@ class Survey:
         if self.task.labelled:
             self.audit.refuse_shared_patients()
             self.audit.refuse_unscorable(self.rows, self.cut, self.kin)
-        elif empty := [split for split, size in self.sizes.items() if not size]:
+        elif empty := [split for split, size in self.sizes.items() if not size and split in self.cut]:
             raise UserError(f"too few distinct {'sequences' if self.frames else 'images'} to cut a {empty[0]} split")
 
     def warnings(self) -> list[str]:
@@ -95,9 +101,10 @@ class Survey:
             "sizes": {f"{height}x{width}": count for (height, width), count in sizes.most_common()},
             "shape": self.format.shape,
             "splits": {
-                split: {"images": len(own), "given": split not in self.cut, "classes": self._counts(self.labels[own])}
+                split: {"images": len(own), "given": split in self.given, "classes": self._counts(self.labels[own])}
                 for split, own in self.rows.items()
             },
+            "cross_validated": self.folds is not None,
             "groups": len(set(audit.groups.tolist()) - {""}),
             "duplicates": list(copies.values()),
             "unreadable": dict(self.scan.skips.found),
@@ -160,6 +167,22 @@ def _number_labels(splits: Splits, labelled: bool) -> tuple[list[Any], np.ndarra
     return classes.tolist(), np.concatenate([np.searchsorted(classes, part.labels) for part in splits.values()])
 
 
+def _is_small(examples: dict[str, np.ndarray], settings: DataSettings) -> bool:
+    """Three splits of the user's are kept as they are."""
+    count = sum(len(own) for split, own in examples.items() if split != "test")
+    return len(examples) < len(SPLITS) and count < settings.cross_validate_below
+
+
+def _fold(
+    examples: dict[str, np.ndarray], labels: np.ndarray, kin: np.ndarray, rng: np.random.Generator
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """The splits and each image's fold. The first fold is the validation split of the search's short trainings."""
+    rows = np.concatenate([own for split, own in examples.items() if split != "test"])
+    folds = cut_folds(rows, labels, kin, rng)
+    parts = np.flatnonzero(folds > 0), np.flatnonzero(folds == 0), examples.get("test", rows[:0])
+    return {split: interleave(own, labels, rng) for split, own in zip(SPLITS, parts, strict=True)}, folds
+
+
 def _divide(
     examples: dict[str, np.ndarray],
     labels: np.ndarray,
@@ -171,6 +194,7 @@ def _divide(
     rows = {split: own.reshape(len(own), -1)[:, 0] for split, own in examples.items()}
     total = len(rows["train"])
     counts = {"test": settings.test * total, "validation": min(settings.validation * total, settings.max_validation)}
+    rows |= {} if settings.test or "test" in rows else {"test": rows["train"][:0]}
     missing = [split for split in counts if split not in rows]
     for done, split in enumerate(missing):
         keep = len(missing) - done  # one for train, and one for each cut to come

@@ -17,7 +17,6 @@ from gpnas import config, plugins
 from gpnas.data.dataset import RUN_INDEX, Dataset, prepare, read
 from gpnas.data.images import resize
 from gpnas.errors import UserError, logger
-from gpnas.evaluation.objectives import COSTS
 from gpnas.exporting import convert
 from gpnas.exporting.card import card
 from gpnas.exporting.check import Judge, compare, describe, is_notably_worse
@@ -26,10 +25,11 @@ from gpnas.files import FORMAT, atomic, read_arrays, read_versioned
 from gpnas.run.directory import EXPORT, Member, Result, RunDirectory
 from gpnas.runtime.engines import FILES, PACKAGES
 from gpnas.runtime.predictor import PIPELINE, STATE, needs_plugins
+from gpnas.search.objectives import COSTS
 from gpnas.spec.candidate import Candidate
-from gpnas.spec.tasks import CLASSIFICATION
-from gpnas.training.models import Model, open_model
-from gpnas.training.models.base import INDEX
+from gpnas.tasks import open_model
+from gpnas.tasks.classification import TASK as CLASSIFICATION
+from gpnas.training.model import INDEX, Model
 
 log = logger(__name__)
 CONVERTERS = {"keras": (), "onnx": ("tensorflow", "tf2onnx", "onnxruntime"), "litert": ("tensorflow", "ai_edge_litert")}
@@ -73,6 +73,7 @@ def write_export(
                 expected = _convert(source, run.plugins, kind, scratch, folder, precision)
             model = open_model(folder, folder / "plugins", True)
             check = {"precision": precision, **compare(expected, _outputs(model, stack), model, judge, int8)}
+            check |= {"source": "training"} if dataset and dataset.folds else {}
             if not is_notably_worse(check):
                 break
         else:

@@ -10,7 +10,7 @@ from gpnas.registry import built_in
 from gpnas.run.directory import Member
 from gpnas.runtime.engines import FILES
 from gpnas.spec.scores import headline
-from gpnas.training.models import Model
+from gpnas.training.model import Model
 
 LOAD = 'model = keras.saving.load_model("model.keras")'
 USES = {

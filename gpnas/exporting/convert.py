@@ -13,7 +13,7 @@ import numpy as np
 from gpnas.errors import UserError
 from gpnas.runtime.engines import FILES, input_name
 from gpnas.runtime.predictor import BATCH
-from gpnas.training.models import Classifier
+from gpnas.tasks.classification import Classifier
 
 OPSET = 17
 FLOAT, INT8, INT8_WEIGHTS = "float32", "int8", "int8 weights"

@@ -4,26 +4,31 @@ import ast
 import random
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
-from itertools import count, islice
+from functools import wraps
 from math import inf
 from typing import Annotated, Any, Literal
 
-from deap import algorithms, base, gp, tools
+from deap import base, gp, tools
 from pydantic import Field, field_validator
 
 from gpnas.errors import InvalidCandidate, UserError, suggest
-from gpnas.evaluation.evaluator import Evaluator
-from gpnas.evaluation.genome import Genome
-from gpnas.evaluation.objectives import Fitness
+from gpnas.methods import populations
+from gpnas.methods.evaluator import Evaluator
+from gpnas.methods.genome import Genome
 from gpnas.methods.guard import Guard
 from gpnas.registry import Catalogue, Primitive
+from gpnas.search.objectives import Fitness
+from gpnas.search.trial import CLOSED_FORM, GRADIENT
+from gpnas.spec.branches import FAMILY, RIDGE, UNION
 from gpnas.spec.candidate import Candidate
 from gpnas.spec.section import Section
 from gpnas.trees import operators, seeds
-from gpnas.trees.generator import generate, is_backbone
+from gpnas.trees.generator import generate, generate_under, is_backbone
 from gpnas.trees.parser import parse
 from gpnas.trees.space import Space
 
+ROOTS = {GRADIENT: "learner", CLOSED_FORM: RIDGE}
+MOST_UNIONS = 5  # in an evolved tree; more branches cost time and text, and were no more accurate
 RATES = {
     # Table 2 of the paper.
     "crossover": 0.5, "crossover_ephemeral": 0.5, "headless_chicken": 0.1, "headless_chicken_ephemeral": 0.1,
@@ -32,7 +37,7 @@ RATES = {
     # The paper describes these and gives no rate.
     "layer_crossover": 0.5, "expanding_crossover": 0.1, "activation": 0.05, "optimizer": 0.05, "pretrained": 0.05,
     # Ours.
-    "add_step": 0.08, "rescale": 0.15, "nudge": 0.6,
+    "add_step": 0.08, "rescale": 0.15, "nudge": 0.6, "union_crossover": 0.5, "add_branch": 0.3, "remove_branch": 0.2,
 }  # fmt: skip
 
 
@@ -42,7 +47,8 @@ class GpSettings(Section):
     )
     newcomers: int = Field(default=2, ge=0, description="Random trees beside the seeds; more, if workers would idle.")
     generations: int | None = Field(default=None, ge=0, description="Most generations after the first.")
-    population: int = Field(default=8, ge=2, description="Survivors of each generation (mu).")
+    population: int = Field(default=8, ge=2, description="Survivors of each generation (mu), of the trees that train.")
+    unions: int = Field(default=24, ge=2, description="Likewise of those that are solved in closed form.")
     offspring: int | None = Field(
         default=None, ge=1, description="Children in each (lambda). Default: 6, or 3 a worker if timed."
     )
@@ -70,14 +76,10 @@ class GpSettings(Section):
 
 
 class Individual(gp.PrimitiveTree, Genome):
-    def __init__(
-        self, nodes: Iterable[Any], pset: Space | None = None, objectives: int = 0, origin: str = "random"
-    ) -> None:
+    def __init__(self, nodes: Iterable[Any], pset: Space | None = None, objectives: int = 0) -> None:
         super().__init__(nodes)
         self.fitness = Fitness(objectives)
-        self.operators: list[str] = []
         self._pset: Any = pset
-        self._birth = origin, pset and str(self)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         """As text, since its nodes' types are made at run time."""
@@ -86,33 +88,33 @@ class Individual(gp.PrimitiveTree, Genome):
     def candidate(self) -> Candidate:
         return self._pset.interpret(self)
 
-    def lineage(self) -> tuple[str, list[str]]:
-        """Judged by its text, since DEAP's own operators change a tree without saying so."""
-        origin, text = self._birth
-        return (origin, []) if str(self) == text else ("evolved", self.operators)
-
 
 def _from_text(text: str, pset: Space) -> Individual:
     return Individual(parse(pset, text))
+
+
+def scorer_of(tree: gp.PrimitiveTree) -> str:
+    return CLOSED_FORM if tree.root.name == RIDGE else GRADIENT
 
 
 def check(settings: GpSettings, catalogue: Catalogue, *_: Any) -> None:
     """Name a mistake in the user's mutations or seed trees before any data is read."""
     pset = Space(catalogue)
     for entry in catalogue.values():
-        if entry.kind == "mutation":
+        if entry.kind == "mutation" and _root_for(entry) in pset.roots:
             _check_mutation(entry, pset)
-    for source in settings.seeds:
-        if source not in seeds.bundled():
-            for tree in seeds.read_seeds(source):
-                parse(pset, tree)
+    populations.parse_seeds([one for one in settings.seeds if one not in seeds.bundled()], lambda one: parse(pset, one))
+
+
+def _root_for(mutation: Primitive) -> str:
+    return ROOTS[CLOSED_FORM if mutation.family == FAMILY else GRADIENT]
 
 
 def _check_mutation(entry: Primitive, pset: Space) -> None:
     state = random.getstate()
     random.seed(0)
     try:
-        result = entry.function(Individual(generate(pset, *operators.TREE_HEIGHT), pset), pset)
+        result = entry.function(Individual(generate_under(pset, _root_for(entry), *operators.TREE_HEIGHT), pset), pset)
         if not isinstance(result, tuple) or len(result) != 1 or not isinstance(result[0], Individual):
             raise TypeError("it must change the tree in place and return it as `(tree,)`")
         parse(pset, str(result[0]))
@@ -123,106 +125,124 @@ def _check_mutation(entry: Primitive, pset: Space) -> None:
 
 
 def make_toolbox(settings: GpSettings, catalogue: Catalogue, evaluator: Evaluator) -> base.Toolbox:
-    pset = Space(catalogue)
-    guard = Guard(evaluator, lambda tree: tree.height <= settings.max_height or tree.lineage()[0] == "seed")
+    pset, toolbox = Space(catalogue), evaluator.toolbox()
+
+    def is_modest(tree: Individual) -> bool:
+        small = tree.height <= settings.max_height and sum(node.name == UNION for node in tree) <= MOST_UNIONS
+        return small or tree.lineage()[0] == "seed"
 
     def new(nodes: Iterable[Any], origin: str) -> Individual:
-        return Individual(nodes, pset, len(evaluator.objectives.names), origin)
+        return Individual(nodes, pset, len(evaluator.objectives.names)).born(origin)
 
-    def from_text(text: str | ast.expr) -> Individual:
+    def from_text(text: str | ast.expr | gp.PrimitiveTree) -> Individual:
         """A hand-written tree. Raises UserError if it is malformed, cannot be built, or breaks a limit."""
-        tree = new(parse(pset, text), "seed")
+        tree = new(parse(pset, text if isinstance(text, ast.expr) else str(text)), "seed")
         try:
             evaluator.vet(tree.candidate(), inf)
         except InvalidCandidate as error:
             raise InvalidCandidate(f"{error}, in {tree}") from error
         return tree
 
-    def individual() -> Individual:
-        return guard.draw(lambda: new(generate(pset, *operators.TREE_HEIGHT), "random"))
+    def as_genome(tree: Any) -> Individual:
+        """A plain tree, such as one of a `creator` class, is read afresh."""
+        origin = "evolved" if evaluator.generation else "random"
+        return tree if isinstance(tree, Individual) else new(parse(pset, str(tree)), origin)
 
-    bare = not {"backbone", "layer"} <= {entry.kind for entry in catalogue.values()} and "default" in settings.seeds
-    starters = _seed_trees([*settings.seeds, *["descriptors"] * bare], from_text, guard)
-
-    def population(n: int | None = None) -> list[Individual]:
-        """The seed trees, then random ones."""
-        n = (settings.initial or max(1, len(starters) + settings.newcomers)) if n is None else n
-        return [*map(toolbox.clone, starters[:n]), *(individual() for _ in range(n - len(starters)))]
+    def individual(scorer: str | None = None) -> Individual:
+        root = ROOTS[scorer] if scorer else random.choice(roots)
+        return guard.draw(lambda: new(generate_under(pset, root, *operators.TREE_HEIGHT), "random"))
 
     def recovered() -> list[Individual]:
-        trees = []
-        while evaluator.recovered:
-            trial = evaluator.recovered.pop()
+        trees, trials, evaluator.recovered = [], evaluator.recovered, []
+        for trial in trials:
             trees.append(tree := new(parse(pset, trial.expression), trial.origin))
-            tree.fitness.values = evaluator.objectives.values(trial)
-            evaluator.heredity.claim(tree, evaluator.plan_of(trial))
+            tree.fitness.values = evaluator.objectives.values(trial.on_merit())
+            evaluator.inheritance.claim(tree, trial.id)
         return trees
 
-    toolbox = evaluator.toolbox()
+    guard, kinds = Guard(evaluator, is_modest), {entry.kind for entry in catalogue.values() if entry.family != FAMILY}
+    bare = RIDGE not in pset.roots and not {"backbone", "layer"} <= kinds and "default" in settings.seeds
+    sources, bundled = [*settings.seeds, *["descriptors"] * bare], seeds.bundled()
+    starters = populations.admit_seeds(sources, from_text, guard, bundled.__contains__)
+    roots = list(dict.fromkeys(ROOTS[scorer_of(tree)] for tree in starters)) or pset.roots
+    size = settings.initial or max(1, len(starters) + newcomers(settings))
+    evaluator.as_genome = as_genome
     toolbox.pset = pset
     toolbox.register("expr", generate, pset=pset, min_=0, max_=2)
     toolbox.register("parse", from_text)
     toolbox.register("individual", individual)
-    toolbox.register("population", population)
+    populations.register_population(toolbox, starters, size, lambda _: toolbox.individual())
     toolbox.register("recovered", recovered)
     toolbox.register("select_parents", tools.selTournament, tournsize=2)
-    rates, careful = {**RATES, **settings.rates}, settings.variation == "careful"
-    draw, vary = (_one_of, _keeping_backbones) if careful else (_each_of, _apply)
-    matings, mutations = (
-        {_register(toolbox, operator): rates[operator.__name__] for operator in own}
-        for own in (operators.MATINGS, operators.MUTATIONS)
-    )
-    toolbox.register("mate", guard(lambda *trees: vary(draw(matings), trees, toolbox)))
-    toolbox.register("mutate", guard(lambda *trees: vary(draw(mutations) + _each_of(users), trees, toolbox)))
-    users = {_register(toolbox, one.function): one.weight for one in catalogue.values() if one.kind == "mutation"}
+    _register_variation(toolbox, settings, catalogue, lambda vary: _for_plain_trees(guard(vary), as_genome))
     return toolbox
 
 
-def evolve(settings: GpSettings, toolbox: base.Toolbox, brood: int) -> None:
-    """(mu + lambda), until the last generation or BudgetSpent. DEAP's own loop breeds before it has selected."""
-    people, offspring = _scored(_first_generation(settings, toolbox, brood), toolbox), settings.offspring or brood
-    for _ in islice(count(), settings.generations):
-        people = toolbox.select(people + toolbox.recovered(), settings.population)
-        parents = toolbox.select_parents(people, 2 * offspring)
-        people += _scored(algorithms.varOr(parents, toolbox, offspring, settings.mating, 1 - settings.mating), toolbox)
+def read(catalogue: Catalogue) -> Callable[[str], Genome]:
+    """For the journal's trees."""
+    pset = Space(catalogue)
+    return lambda text: Individual(parse(pset, text), pset)
 
 
-def sample(settings: GpSettings, toolbox: base.Toolbox, brood: int) -> None:
+def evolve(settings: GpSettings, toolbox: base.Toolbox, least_offspring: int) -> None:
+    sizes = {
+        GRADIENT: (settings.population, settings.offspring or least_offspring),
+        CLOSED_FORM: (settings.unions, settings.offspring or max(1, settings.unions // 2)),
+    }
+    first, wait = _first_generation(settings, toolbox, least_offspring), settings.variation == "paper"
+    populations.mu_plus_lambda(toolbox, first, sizes, settings.mating, settings.generations, wait, scorer_of)
+
+
+def sample(settings: GpSettings, toolbox: base.Toolbox, least_offspring: int) -> None:
     """The control: the same first generation, then random trees in place of children."""
-    people = _first_generation(settings, toolbox, brood)
+    people, count = _first_generation(settings, toolbox, least_offspring), settings.offspring or least_offspring
     while True:
-        toolbox.map(toolbox.evaluate, people)
-        people = [toolbox.individual() for _ in range(settings.offspring or brood)]
+        toolbox.exchange(people)
+        people = [toolbox.individual(scorer) for scorer in toolbox.wanted() for _ in range(count)]
 
 
-def _first_generation(settings: GpSettings, toolbox: base.Toolbox, brood: int) -> list[Individual]:
+def newcomers(settings: GpSettings) -> int:
+    """`generations: 0` asks for the seeds alone, unless it comes with a number of newcomers."""
+    return settings.newcomers * (settings.generations != 0 or settings.newcomers != GpSettings().newcomers)
+
+
+def _first_generation(settings: GpSettings, toolbox: base.Toolbox, least_offspring: int) -> list[Individual]:
     """Workers that the seeds would leave idle get more random trees."""
     people = toolbox.population()
-    missing = brood // 2 - len(people) if settings.newcomers and not settings.initial else 0
-    return people + [toolbox.individual() for _ in range(missing)]
+    missing = least_offspring // 2 - len(people) if newcomers(settings) and not settings.initial else 0
+    return people + [toolbox.individual(scorer_of(people[-1])) for _ in range(missing)]
 
 
-def _scored(people: list[Individual], toolbox: base.Toolbox) -> list[Individual]:
-    for one, values in zip(people, toolbox.map(toolbox.evaluate, people), strict=True):
-        one.fitness.values = values
-    return people
+def _register_variation(toolbox: base.Toolbox, settings: GpSettings, catalogue: Catalogue, guard: Any) -> None:
+    rates, careful = {**RATES, **settings.rates}, settings.variation == "careful"
+    draw, vary = (_one_of, _keeping_backbones) if careful else (_each_of, _apply)
+    names = {operator: _register(toolbox, operator) for operator in (*operators.MATINGS, *operators.MUTATIONS)}
+
+    def drawn(group: Sequence[Any], tree: Individual) -> list[str]:
+        idle = operators.FOR_LAYERS if scorer_of(tree) == CLOSED_FORM else operators.FOR_BRANCHES
+        return draw({names[operator]: rates[operator.__name__] for operator in group if operator not in idle})
+
+    def mutate(tree: Individual) -> tuple[Any, ...]:
+        own = {name: entry.weight for name, entry in users.items() if _root_for(entry) == tree.root.name}
+        return vary(drawn(operators.MUTATIONS, tree) + _each_of(own), [tree], toolbox)
+
+    toolbox.register("mate", guard(lambda *trees: vary(drawn(operators.MATINGS, trees[0]), trees, toolbox)))
+    toolbox.register("mutate", guard(mutate))
+    users = {_register(toolbox, one.function): one for one in catalogue.values() if one.kind == "mutation"}
 
 
-def _seed_trees(sources: Sequence[str], from_text: Callable[[Any], Individual], guard: Guard) -> list[Individual]:
-    """Bundled seeds are left out where they do not suit the data, the space or the budget; a user's must work."""
-    trees = []
-    for source in sources:
-        optional = source in seeds.bundled()
-        for text in seeds.read_seeds(source):
-            try:
-                if guard.admit_seed(tree := from_text(text), 1.0 if optional else inf):
-                    trees.append(tree)
-            except UserError as error:
-                if not optional:
-                    raise
-                reason = error.__cause__ or "it uses a backbone, layer or step that is not in this search"
-                guard.evaluator.left_out_seeds[ast.unparse(text)] = str(reason)
-    return trees
+def _for_plain_trees(operator: Callable[..., tuple[Any, ...]], as_genome: Callable[[Any], Individual]) -> Any:
+    """A plain tree is changed in place, as by DEAP's own operators, and so keeps its class."""
+
+    @wraps(operator)
+    def vary(*parents: Any) -> tuple[Any, ...]:
+        children = list(operator(*map(as_genome, parents)))
+        for at, parent in enumerate(parents):
+            if not isinstance(parent, Individual):
+                parent[0 : len(parent)], children[at] = children[at], parent
+        return tuple(children)
+
+    return vary
 
 
 def _register(toolbox: base.Toolbox, operator: Any) -> str:
@@ -244,6 +264,9 @@ def _apply(names: list[str], trees: Sequence[Any], toolbox: base.Toolbox) -> tup
 
 def _keeping_backbones(names: list[str], trees: Sequence[Any], toolbox: base.Toolbox) -> tuple[Any, ...]:
     """A child that loses its backbone is undone, and so the guard retries it."""
+
+    if scorer_of(trees[0]) == CLOSED_FORM:
+        return _apply(names, trees, toolbox)
 
     def pretrained(tree: Individual) -> bool:
         return any(is_backbone(toolbox.pset, node) for node in tree)

@@ -6,7 +6,8 @@ from functools import wraps
 from typing import Any
 
 from gpnas.errors import InvalidCandidate, UserError
-from gpnas.evaluation.evaluator import Evaluator
+from gpnas.methods.evaluator import Evaluator
+from gpnas.spec.plan import Plan
 
 VARIATION_TRIES, DRAW_TRIES = 40, 1000
 
@@ -17,26 +18,31 @@ class Guard:
         self.proposed: set[str] = set()
         self.last_refusal = "every candidate has been tried"
 
-    def admit(self, individual: Any, overload: float = 1.0) -> bool:
-        """Whether it is valid and unseen. It counts as seen from then on."""
-        name = self._vetted(individual, overload)
-        if name is None or name in self.proposed or name in self.evaluator.entries:
+    def admit(self, individual: Any, overload: float = 1.0, at_any_cost: bool = False) -> bool:
+        """Whether it is valid and unseen, and any new pass that it needs is due. It counts as seen from then on."""
+        plan = self._vetted(individual, overload)
+        if plan is None or plan.id in self.proposed or plan.id in self.evaluator.entries:
             return False
-        self.proposed.add(name)
+        if not self.evaluator.scheduler.allows(plan, at_any_cost):
+            return False
+        self.proposed.add(plan.id)
         return True
 
     def admit_seed(self, individual: Any, overload: float = 1.0) -> bool:
-        """Likewise, and the run reports why one is left out."""
-        if not (admitted := self.admit(individual, overload)):
-            reason = "it equals another seed on this data" if self._vetted(individual, overload) else self.last_refusal
+        """Whether it is valid and no other seed's twin. The run reports why one is left out."""
+        plan = self._vetted(individual, overload)
+        if plan is None or plan.id in self.proposed:
+            reason = "it equals another seed on this data" if plan else self.last_refusal
             self.evaluator.left_out_seeds[str(individual)] = reason
-        return admitted
+            return False
+        self.proposed.add(plan.id)
+        return True
 
     def draw(self, make: Callable[[], Any]) -> Any:
         """A new individual, or a repeat if the space holds no more."""
         repeat = None
-        for _ in range(DRAW_TRIES):
-            if self.admit(individual := make()):
+        for attempt in range(DRAW_TRIES):
+            if self.admit(individual := make(), at_any_cost=attempt > 2 * VARIATION_TRIES):
                 return individual
             repeat = individual if self._vetted(individual) else repeat
         if repeat is None:
@@ -48,20 +54,20 @@ class Guard:
 
         @wraps(operator)
         def guarded(*parents: Any) -> tuple[Any, ...]:
-            for _ in range(VARIATION_TRIES):
+            for attempt in range(VARIATION_TRIES):
                 first, *others = operator(*map(deepcopy, parents))
-                if self.admit(first):
+                if self.admit(first, at_any_cost=attempt > VARIATION_TRIES * 3 // 4):
                     rest = zip(others, parents[1:], strict=True)
                     return first, *(child if self._vetted(child) else parent for child, parent in rest)
             return parents
 
         return guarded
 
-    def _vetted(self, individual: Any, overload: float = 1.0) -> str | None:
+    def _vetted(self, individual: Any, overload: float = 1.0) -> Plan | None:
         try:
             if not self.allowed(individual):
                 raise InvalidCandidate("it is larger than the method's settings allow")
-            return self.evaluator.vet(individual.candidate(), overload).id
+            return self.evaluator.vet(individual.candidate(), overload)
         except InvalidCandidate as error:
             self.last_refusal = str(error)
             return None

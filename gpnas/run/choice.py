@@ -8,15 +8,19 @@ import numpy as np
 
 from gpnas.data.pretrained import WeightsUnavailable, locate
 from gpnas.errors import InvalidCandidate, UserError, suggest
-from gpnas.evaluation.objectives import COSTS
-from gpnas.evaluation.probes import Probes
+from gpnas.execution.probes import Probes
 from gpnas.methods import METHODS
+from gpnas.methods.gp import newcomers
 from gpnas.registry import Catalogue, Primitive, built_in
 from gpnas.run.settings import Settings
+from gpnas.search.objectives import COSTS
+from gpnas.spec.branches import FAMILY, POOLED
 from gpnas.spec.candidate import Params
 from gpnas.spec.plan import LayerProbe
-from gpnas.spec.tasks import FID_BACKBONE, TASKS
+from gpnas.spec.scores import FID_BACKBONE
+from gpnas.tasks import TASKS
 from gpnas.trees.seeds import read_seeds
+from gpnas.trees.space import FIRST_BACKBONE
 from gpnas.types import Outcome, Shape
 
 KEYS = {"preprocessing": ("preprocessing", "feature"), "layers": ("layer",), "backbones": ("backbone",)}
@@ -29,13 +33,17 @@ def choose(catalogue: Catalogue, settings: Settings) -> Catalogue:
     for name in settings.objectives or ():
         if name not in objectives:
             raise UserError(f"objectives: {name!r} is not one of {', '.join(objectives)}")
-    dropped = _matching(catalogue.values(), settings.exclude, "exclude")
+    dropped = set(excluded := _matching(catalogue.values(), settings.exclude, "exclude"))
     for key, kinds in KEYS.items():
         group = [entry for entry in catalogue.values() if entry.kind in kinds]
         if (names := getattr(settings, key)) is None:
             dropped |= {entry.name for entry in group if entry.pretrained and not entry.pretrained.default}
         else:
             dropped |= {entry.name for entry in group} - _matching(group, names, key)
+    if settings.layers == []:  # which leaves just what needs no training
+        dropped -= {name for name, entry in catalogue.items() if entry.family == FAMILY} - excluded
+    if settings.training.epochs:
+        dropped |= {name for name, entry in catalogue.items() if entry.family == FAMILY}
     if not METHODS[settings.method].pretrained:  # nothing need be downloaded
         dropped |= {name for name, entry in catalogue.items() if entry.pretrained}
     elif settings.backbones is None and (named := _only_named(settings)) is not None:
@@ -47,10 +55,11 @@ def choose(catalogue: Catalogue, settings: Settings) -> Catalogue:
 def _only_named(settings: Settings) -> set[str] | None:
     """The names in the seed trees, if the search will not go beyond those."""
     trees, gp = [tree for source in settings.gp.seeds for tree in read_seeds(source)], settings.gp
-    unvaried = settings.method == "gp" and gp.generations == 0 and not gp.newcomers and not gp.initial
+    unvaried = settings.method == "gp" and gp.generations == 0 and not newcomers(gp) and not gp.initial
     if not unvaried and (settings.trials or len(trees) + 1) > len(trees):
         return None
-    return {node.id for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    names = {getattr(node, "id", getattr(node, "value", None)) for tree in trees for node in ast.walk(tree)}
+    return {name for name in names if isinstance(name, str)} | ({FIRST_BACKBONE} if POOLED in names else set())
 
 
 def _matching(entries: Iterable[Primitive], names: list[str], key: str) -> set[str]:

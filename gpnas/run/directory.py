@@ -63,7 +63,7 @@ class Member:
     parameters: int
     macs: int
     validation: dict[str, Any]
-    test: dict[str, Any]  # empty if the run was interrupted
+    test: dict[str, Any]  # empty if the run was interrupted, or has no test split
     path: str  # within the run directory
     estimate: dict[str, Any] = field(default_factory=dict)  # the score to expect on new images
 
@@ -122,18 +122,20 @@ class Result:
 
     def load(self, pick: str | None = None, trust: bool = False) -> Any:
         """A Classifier, Generator or FramePredictor."""
-        from gpnas.training.models import open_model
+        from gpnas.tasks import open_model
 
         return open_model(*locate(self.directory, pick), trust)
 
     def trials_frame(self) -> Any:
-        """The journal as a pandas data frame, with a row for each training."""
+        """The journal as a pandas data frame, with a row for each trial."""
         import pandas
 
-        from gpnas.evaluation.journal import read_trials
+        from gpnas.execution.journal import read_trials
 
         rows = [vars(trial) for trial in read_trials(RunDirectory(self.directory).journal)]
-        return pandas.json_normalize([{key: row[key] for key in row if key != "candidate"} for row in rows])
+        return pandas.json_normalize(
+            [{key: row[key] for key in row if key not in ("candidate", "right")} for row in rows]
+        )
 
     def _repr_html_(self) -> str:
         def row(tag: str, *cells: str) -> str:

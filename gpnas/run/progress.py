@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from gpnas.evaluation.budget import Budget
-from gpnas.evaluation.journal import Trial
+from gpnas.execution.budget import Budget
+from gpnas.search.trial import Trial
 
 
 class Progress:
@@ -18,7 +18,7 @@ class Progress:
         """The run has moved on."""
 
     def trial(self, trial: Trial, candidates: int, front: Sequence[Trial]) -> None:
-        """A training has ended. `front` is that of the highest rung so far."""
+        """A trial has ended. `front` is that of the highest rung so far."""
 
     def end(self) -> None:
         """Nothing more will come."""

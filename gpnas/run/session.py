@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
+from math import inf
 from time import monotonic
 from typing import Any
 
@@ -13,38 +14,41 @@ from deap import base
 from filelock import FileLock, Timeout
 
 from gpnas import plugins
-from gpnas.data.dataset import RUN_INDEX, SPLITS_TABLE, Dataset, prepare, read
+from gpnas.data.dataset import FITTED, RUN_INDEX, SPLITS_TABLE, Dataset, prepare, read
 from gpnas.data.labelled import Splits
 from gpnas.errors import UserError, logger
-from gpnas.evaluation.account import account
-from gpnas.evaluation.budget import Budget, BudgetSpent, Decisions
-from gpnas.evaluation.cluster import Cluster
-from gpnas.evaluation.evaluator import Evaluator
-from gpnas.evaluation.finals import Finals, timed_work
-from gpnas.evaluation.journal import Journal, Trial
-from gpnas.evaluation.objectives import UNASKED, Objectives, default_objectives
-from gpnas.evaluation.pool import Dispatcher, Pool
-from gpnas.evaluation.probes import Probes
-from gpnas.evaluation.repair import repair
-from gpnas.evaluation.schedule import SCREEN, UNTIMED_WORK, Schedule
-from gpnas.evaluation.trials import Trials
+from gpnas.execution.account import account
+from gpnas.execution.budget import Budget, BudgetSpent, Decisions
+from gpnas.execution.cluster import Cluster
+from gpnas.execution.executor import Executor
+from gpnas.execution.journal import Journal
+from gpnas.execution.pool import Dispatcher, Pool
+from gpnas.execution.probes import Probes
+from gpnas.execution.repair import repair
 from gpnas.methods import METHODS
+from gpnas.methods.evaluator import Evaluator
 from gpnas.run import choice, shipping
-from gpnas.run.directory import Result, RunDirectory
+from gpnas.run.directory import Member, Result, RunDirectory
 from gpnas.run.progress import Progress
 from gpnas.run.report import write_report
 from gpnas.run.settings import Settings
+from gpnas.search.finals import timed_work
+from gpnas.search.objectives import UNASKED, Objectives, default_objectives
+from gpnas.search.rungs import UNTIMED_WORK, Rungs
+from gpnas.search.trial import SCREEN, Trial
 from gpnas.spec.cost import Machine
 from gpnas.spec.plan import Planner
-from gpnas.spec.tasks import FID_SECONDS, TASKS
+from gpnas.spec.scores import FID_SECONDS
+from gpnas.tasks import TASKS
 from gpnas.training.clinical import positive_class
 from gpnas.training.environment import GPU_INSTALL
-from gpnas.training.jobs import Device, TrialFailed, Workplace
+from gpnas.training.jobs import Device, RunContext, TrialFailed
 
 log = logger(__name__)
 LEAST_SECONDS = 15  # a shorter budget is planned as this one, so that some candidate fits it
 MEASURE_SECONDS = 120
-BROOD = 6  # children a generation, unless more workers need feeding
+OFFSPRING = 6  # children a generation, unless more workers need feeding
+FIRST_MODEL_SECONDS = 30  # with more time than this to go, the first model that is scored is saved at once
 
 
 class Session(ExitStack):
@@ -80,20 +84,20 @@ class Session(ExitStack):
         """Search and finish. Ctrl-C saves the best models so far, and then goes on its way."""
         self.callback(random.setstate, random.getstate())
         evaluator, timed = self.evaluator, self.budget.seconds is not None
-        evaluator.promote = 0.0 if self.settings.training.epochs else self.settings.evaluation.promote
-        evaluator.cutoff = self.finals.cutoff
+        evaluator.bounded = True
         try:
-            if not self.decisions.searched:
+            if timed and self.method.read:  # the clock's decisions need not repeat, and thousands are slow to replay
+                evaluator.recall()
+            if not (timed and self.decisions.searched):
                 self.progress.stage("searching")
                 with suppress(BudgetSpent):
-                    brood = max(BROOD, 3 * self.pool.size) if timed else BROOD
-                    self.method.search(self.method_settings, self.toolbox(), brood)
-            evaluator.recall()
-            if not self.decisions.searched:
-                self.finals.promote_last()
+                    least = max(OFFSPRING, 3 * self.pool.size) if timed else OFFSPRING
+                    self.method.search(self.method_settings, self.toolbox(), least)
+                evaluator.drain()
                 self._decide(searched=True)
             return self.finish()
         except KeyboardInterrupt:
+            evaluator.executor.abandon()
             if any(not trial.error for trial in self.journal.trials.values()):
                 self.progress.stage("interrupted: saving the best models so far (Ctrl-C again to stop at once)")
                 self._conclude(finished=False)
@@ -103,28 +107,35 @@ class Session(ExitStack):
         """Train the front, of these individuals or of all, and write the result."""
         if individuals is not None:
             self.evaluator.evaluate_all(individuals := list(individuals))
-            self.finals.among = set(map(self.evaluator.identify, individuals))
+            self.evaluator.drain()
+            self.evaluator.finals.among = set(map(self.evaluator.identify, individuals))
         self.progress.stage("training the finalists")
-        self.finals.train()
+        self.evaluator.finish()
         self.progress.stage("saving and testing the front")
         return self._conclude(finished=True)
 
     def _conclude(self, finished: bool) -> Result:
         began = monotonic()
-        front = shipping.ship(self.run, self.evaluator, self.finals.contenders(), finished, self.finals.lanes)
-        counts = shipping.summarise(self.journal.trials.values(), self.pool.size)
-        seconds = round(self.budget.elapsed, 1)
-        method, task, objectives = self.settings.method, self.settings.task, list(self.evaluator.objectives.names)
-        warnings = [*self.decisions.warnings, *self.warnings, *shipping.ignored_classes(front[0])]
+        if self._first_model:
+            self.pool.abandon(self._first_model.jobs)
+        self.evaluator.recall()
+        front = self.shipper.collect(self.shipper.begin(self.evaluator.finals.contenders(), test=finished))
         self._count("saving and testing", monotonic() - began)
-        spent = account(self.journal.trials.values(), self.pool.size, seconds, self.decisions.stages)
-        notes = warnings, spent, self.decisions.left_out_seeds
-        result = Result(self.run.path, method, task, seconds, *counts, not finished, objectives, front, *notes)
+        result = self._result(front, finished)
         result.write()
         write_report([result], self.run.report)
         self._decide(finished=finished)
         shipping.tidy(self.run, front)
         return result
+
+    def _result(self, front: list[Member], finished: bool) -> Result:
+        counts = shipping.summarise(self.journal.trials.values(), self.pool.size)
+        seconds = round(self.budget.elapsed, 1)
+        method, task, objectives = self.settings.method, self.settings.task, list(self.evaluator.objectives.names)
+        warnings = [*self.decisions.warnings, *self.warnings, *shipping.ignored_classes(front[0])]
+        spent = account(self.journal.trials.values(), self.pool.size, seconds, self.decisions.stages)
+        notes = warnings, spent, self.decisions.left_out_seeds
+        return Result(self.run.path, method, task, seconds, *counts, not finished, objectives, front, *notes)
 
     def _decide(self, **changes: Any) -> None:
         vars(self.decisions).update(changes, elapsed=self.budget.elapsed)
@@ -188,7 +199,7 @@ class Session(ExitStack):
         measures |= {"latency"} if settings.limits.latency else set()
         if settings.cluster.address:
             self.progress.stage("waiting for a Dask worker, and sending it the data")
-        device = self._meet_workers(Workplace(
+        device = self._meet_workers(RunContext(
             data.folder, self.run.cache / "features", self.run.checkpoints, int(settings.evaluation.cache_gib * 2**30),
             self.pool.size, training, self.sources, weights, tuple(sorted(measures)), settings.task,
             objectives.error_name == "balanced_error",
@@ -196,9 +207,12 @@ class Session(ExitStack):
         probes = Probes(self.pool)
         choice.check_plugins(self.chosen, data.format.shape, probes)
         problem = data.format.shape, len(data.classes), probes.layer, self.task, data.frames, fid * FID_SECONDS
-        self._make_evaluator(Planner(catalogue, *problem, probes.step), objectives, data, device)
-        for name in repair(self.evaluator):
+        self._make_evaluator(Planner(catalogue, *problem, probes.step, probes.labels), objectives, data, device)
+        for name in repair(self.evaluator.executor, self.evaluator.plan_of, data.folds):
             self.progress.stage(f"the weights of {name} are damaged or gone: training it again")
+        self.shipper = shipping.Shipper(self.run, self.evaluator, data)
+        self._first_model: shipping.Shipment | None = None
+        self._wants_first_model = not self.run.result.exists() and FIRST_MODEL_SECONDS < self.budget.remaining < inf
         self._count("loading", loading)
         self._count("start-up", monotonic() - self.started - loading)
         self._decide()
@@ -226,7 +240,8 @@ class Session(ExitStack):
         for name, kept in ((SPLITS_TABLE, self.run.splits), (RUN_INDEX, self.run.index)):
             if (folder / name).exists():
                 (folder / name).replace(kept)
-        sizes = ", ".join(f"{size:,} {split}" for split, size in data.sizes.items())
+        folded = {"cross-validated": data.size(FITTED), "test": data.sizes["test"]}
+        sizes = ", ".join(f"{size:,} {split}" for split, size in (folded if data.folds else data.sizes).items() if size)
         kind = f"{len(data.classes)} classes" if data.classes else "sequences" if data.frames > 1 else "images"
         self.progress.stage(f"{kind} at {'x'.join(map(str, data.format.shape))}: {sizes}")
         return data
@@ -237,28 +252,27 @@ class Session(ExitStack):
         if seconds:
             planner.machine = Machine(device.bfloat16, speed if device.gpu else None)
         self.progress.stage(f"{self.pool.size} {device.backend} workers on the {'GPU' if device.gpu else 'CPU'}")
-        work = (
-            self.decisions.work
-            or settings.evaluation.work
-            or (timed_work(max(seconds, LEAST_SECONDS), cores, speed) if seconds else UNTIMED_WORK)
+        timed = timed_work(max(self.budget.remaining, LEAST_SECONDS), cores, speed) if seconds else UNTIMED_WORK
+        work = self.decisions.work = self.decisions.work or settings.evaluation.work or timed
+        executor = Executor(
+            self.pool, self.journal, self.run.checkpoints, self.budget, settings.seed, settings.limits.latency, speed
         )
-        self.decisions.work = work
-        trials = Trials(
-            self.pool, self.journal, self.run.checkpoints, self.budget, settings.seed, settings.limits.latency
+        executor.on_trial, training = self._report, settings.training
+        rungs = Rungs(
+            data.sizes, work, self.task, data.folds, training.epochs, training.final_epochs, training.completed
         )
-        trials.on_trial = self._report
-        training, inherit = settings.training, settings.evaluation.inherit
-        lengths = training.epochs, training.final_epochs, training.completed
-        schedule = Schedule(data.sizes, work, *lengths, self.task, planner.machine.host)
-        self.evaluator = Evaluator(planner, trials, schedule, objectives, settings.limits, speed, inherit)
-        self.evaluator.left_out_seeds = self.decisions.left_out_seeds
-        self.finals = Finals(self.evaluator, cores, self.pool.size, self.decisions.round)
+        self.evaluator = evaluator = Evaluator(
+            planner, executor, rungs, objectives, settings.limits, settings.evaluation, cores, self.decisions.round
+        )
+        evaluator.left_out_seeds = self.decisions.left_out_seeds
+        evaluator.read = self.method.read and self.method.read(self.chosen)
         if self.method.rank:
-            self.finals.rank = partial(self.method.rank, self.method_settings, objectives)
+            evaluator.finals.rank = partial(self.method.rank, self.method_settings, objectives)
+        self.callback(executor.abandon)
         self._fronts: dict[int, list[Trial]] = {}
-        self._candidates = sum(rung == SCREEN for _, rung in self.journal.trials)
+        self._candidates = sum(trial.rung == SCREEN for trial in self.journal.trials.values())
 
-    def _meet_workers(self, place: Workplace) -> Device:
+    def _meet_workers(self, place: RunContext) -> Device:
         """If they cannot use this machine's GPU, the CPU's own workers take their place."""
         self.pool.open(place)
         local = not self.settings.cluster.address
@@ -294,6 +308,12 @@ class Session(ExitStack):
 
     def _report(self, trial: Trial) -> None:
         self._candidates += trial.rung == SCREEN
+        if self._wants_first_model and not trial.error:
+            self._wants_first_model, self._first_model = False, self.shipper.begin([trial], test=False)
+        elif self._first_model and self._first_model.done():
+            shipment, self._first_model = self._first_model, None
+            with suppress(UserError):  # the search goes on, and its own end will tell
+                self._result(self.shipper.collect(shipment), finished=False).write()
         if not trial.error:
             self._fronts[trial.rung] = self.evaluator.objectives.front([*self._fronts.get(trial.rung, []), trial])
         self.progress.trial(trial, self._candidates, self._fronts[max(self._fronts)] if self._fronts else [])

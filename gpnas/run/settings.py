@@ -7,17 +7,17 @@ from pydantic import Field, field_validator, model_validator
 
 from gpnas.data.settings import DataSettings
 from gpnas.errors import suggest
-from gpnas.evaluation.cluster import ClusterSettings
-from gpnas.evaluation.objectives import Limits
-from gpnas.evaluation.schedule import EvaluationSettings
+from gpnas.execution.cluster import ClusterSettings
 from gpnas.methods import METHODS
 from gpnas.methods.eosa.settings import EosaSettings
+from gpnas.methods.evaluator import EvaluationSettings
 from gpnas.methods.gp import GpSettings
 from gpnas.methods.morphism.settings import MorphismSettings
 from gpnas.methods.sane.settings import SaneSettings
+from gpnas.search.objectives import Limits
 from gpnas.spec.candidate import digest
 from gpnas.spec.section import Section
-from gpnas.spec.tasks import TaskName
+from gpnas.tasks import TASKS
 from gpnas.training.jobs import BackendName, TrainingSettings
 
 DEFAULT_SECONDS = 600.0
@@ -28,7 +28,7 @@ SPAN = r"(\d+(?:\.\d+)?)\s*(min|[smhd])\s*"
 class Settings(Section):
     data: DataSettings = Field(default_factory=DataSettings)
     method: str = Field(default="gp", description="`gp`, `random` as its control, `morphism`, `sane` or `eosa`.")
-    task: TaskName = Field(
+    task: str = Field(
         default="classification",
         description="With `sane`, also `generation` or `frame-prediction`; see [SANE](sane.md).",
     )
@@ -90,6 +90,23 @@ class Settings(Section):
             raise ValueError(f"choose one of {', '.join(METHODS)}{suggest(name, METHODS)}")
         return name
 
+    @field_validator("task")
+    @classmethod
+    def _known_task(cls, name: str) -> str:
+        if name not in TASKS:
+            raise ValueError(f"choose one of {', '.join(TASKS)}{suggest(name, TASKS)}")
+        return name
+
+    @model_validator(mode="before")
+    @classmethod
+    def _held_out_if_asked(cls, tree: Any) -> Any:
+        """Whoever sizes a split, or has trainings watch one, wants it kept."""
+        data, training = (tree.get(key, {}) if isinstance(tree, dict) else None for key in ("data", "training"))
+        if not isinstance(data, dict) or not isinstance(training, dict):
+            return tree
+        asked = data.get("test") or data.get("validation") or training.get("epochs") or training.get("patience")
+        return {**tree, "data": {"cross_validate_below": 0, **data}} if asked else tree
+
     @model_validator(mode="after")
     def _supported_task(self) -> Settings:
         if self.task not in METHODS[self.method].tasks:
@@ -104,7 +121,7 @@ class Settings(Section):
     def fingerprints(self) -> dict[str, str]:
         """A digest of each setting that must not change while a run lasts."""
         free: Any = dict.fromkeys(("time", "trials", "workers", "out", "weights", "plugins", "cluster"), True)
-        free |= {"data": {"path", "cache_gib"}, "evaluation": {"cache_gib"}}
+        free |= {"data": {"path", "cache_gib", "cross_validate_below"}, "evaluation": {"cache_gib"}}
         # Defaults are left out, so that a release can add a setting and still resume older runs.
         given = {key: own for key, own in self.model_dump(exclude=free, exclude_defaults=True).items() if own != {}}
         given |= {f"{key}.{part}": own[part] for key, own in given.items() if isinstance(own, dict) for part in own}

@@ -2,53 +2,79 @@
 
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
 
+from gpnas.data.dataset import Dataset
 from gpnas.errors import UserError, logger
-from gpnas.evaluation.evaluator import Evaluator
-from gpnas.evaluation.journal import Trial
-from gpnas.evaluation.schedule import SCREEN
+from gpnas.execution.pool import Done
+from gpnas.methods.evaluator import Evaluator
 from gpnas.run.directory import Member, RunDirectory
-from gpnas.spec.scores import estimate
+from gpnas.run.estimates import cross_validated
+from gpnas.search.trial import CLOSED_FORM, SCREEN, Trial
+from gpnas.spec.scores import SMOOTH_ERROR, estimate
 from gpnas.training.jobs import ShipJob, TrialFailed
 
 log = logger(__name__)
 
 
-def ship(run: RunDirectory, evaluator: Evaluator, contenders: Sequence[Trial], test: bool, cores: int) -> list[Member]:
-    """The front, best first, by the saved models' own validation scores."""
-    splits = ("validation", "test") if test else ("validation",)
-    saved = [trial for trial in contenders if (run.checkpoints / f"{trial.name}.npz").exists()]
-    jobs = {}
-    for trial in sorted(saved, key=lambda trial: -evaluator.plan_of(trial).cost.per_prediction):
-        job = ShipJob(evaluator.plan_of(trial), trial.name, run.models / trial.name, splits, cores)
-        jobs[trial.name] = trial, evaluator.trials.pool.submit("ship", job)
-    shipped, tests = [], {}
-    errors = [trial.error for trial in evaluator.trials.journal.trials.values() if trial.error]
-    try:
-        for trial, future in jobs.values():
-            try:
-                scores = future.result().unwrap()
-            except (TrialFailed, UserError) as error:
-                log.warning("model %s could not be saved: %s", trial.id, error)
-                errors.append(str(error))
-                continue
-            # The latency that passed the limit and won the place stands; a second timing would only add noise.
-            shipped.append(replace(trial, validation={**trial.validation, **scores["validation"]}))
-            tests[trial.name] = scores.get("test", {})
-    except BaseException:
-        evaluator.trials.pool.abandon([future for _, future in jobs.values()])
-        raise
-    if not shipped:
-        raise UserError(f"no model was trained: {errors[-1] if errors else 'no candidate was scored in time'}")
-    return [
-        Member(
-            trial.id, trial.expression, trial.origin, trial.parameters, trial.macs,
-            trial.validation, tests[trial.name], f"models/{trial.name}",
-            estimate(trial.validation, tests[trial.name], list(evaluator.objectives.names)),
-        )
-        for trial in evaluator.objectives.front(shipped)
-    ]  # fmt: skip
+@dataclass(frozen=True)
+class Shipment:
+    jobs: dict[Future[Done], Trial]
+    test: bool
+
+    def done(self) -> bool:
+        return all(job.done() for job in self.jobs)
+
+
+class Shipper:
+    def __init__(self, run: RunDirectory, evaluator: Evaluator, data: Dataset) -> None:
+        self.run, self.evaluator, self.executor, self.data = run, evaluator, evaluator.executor, data
+
+    def begin(self, contenders: Sequence[Trial], test: bool) -> Shipment:
+        evaluator, rungs, jobs = self.evaluator, self.evaluator.rungs, {}
+        saved = {one.name: self.executor.weights(one).exists() for one in contenders}
+        plans = [(one, evaluator.plan_of(one)) for one in contenders if saved[one.name] or one.scorer == CLOSED_FORM]
+        tested = min([rungs.sizes["test"] * test, *(rungs.tested(plan) for _, plan in plans if self.executor.timed)])
+        for trial, plan in sorted(plans, key=lambda pair: -pair[1].cost.per_prediction):
+            folder, cores = self.run.models / trial.name, evaluator.finals.lanes
+            job = ShipJob(plan, trial.name * saved[trial.name], folder, tested, cores, trial.images)
+            jobs[self.executor.pool.submit("ship", job)] = trial
+        return Shipment(jobs, test)
+
+    def collect(self, shipment: Shipment) -> list[Member]:
+        """The front, best first, by the saved models' own validation scores."""
+        shipped, tests = [], {}
+        errors = [trial.error for trial in self.executor.journal.trials.values() if trial.error]
+        try:
+            for job, trial in shipment.jobs.items():
+                try:
+                    scores = job.result().unwrap()
+                except (TrialFailed, UserError) as error:
+                    log.warning("model %s could not be saved: %s", trial.id, error)
+                    errors.append(str(error))
+                    continue
+                # The latency that passed the limit and won the place stands; a second timing would only add noise.
+                kept = {name: value for name, value in trial.validation.items() if name != SMOOTH_ERROR}
+                shipped.append(replace(trial, validation={**kept, **scores["validation"]}))
+                tests[trial.name] = scores.get("test", {})
+        except BaseException:
+            self.executor.pool.abandon(shipment.jobs)
+            raise
+        if not shipped:
+            raise UserError(f"no model was trained: {errors[-1] if errors else 'no candidate was scored in time'}")
+        return [self._member(one, tests[one.name], shipment.test) for one in self.evaluator.objectives.front(shipped)]
+
+    def _member(self, trial: Trial, test: dict, finished: bool) -> Member:
+        expected = estimate(trial.validation, test, list(self.evaluator.objectives.names))
+        if test and test.get("images", 0) < self.evaluator.rungs.scored("test") and "images" in test:
+            expected["how"] = f"a sample of the test split's {self.data.sizes['test']:,}"
+        elif not test and trial.right:
+            expected = cross_validated(expected, trial, self.executor.journal.trials.values(), self.data)
+        if finished and self.data.folds and not self.data.sizes["test"]:
+            test = trial.validation
+        facts = trial.id, trial.expression, trial.origin, trial.parameters, trial.macs
+        return Member(*facts, trial.validation, test, f"models/{trial.name}", expected)
 
 
 def ignored_classes(member: Member) -> Iterator[str]:

@@ -46,6 +46,7 @@ class Cost:
     step: float  # per batch: the optimizer and the call itself
     setup: float  # building and tracing
     judging: float = 0.0  # per image: scoring an answer
+    solve: float = 0.0  # per image: fitting a ridge head to ship
 
     def per_sample(self, batch_size: int) -> float:
         return TRAINING_PASSES * self.forward + self.step / batch_size
@@ -57,6 +58,11 @@ class Cost:
 
 def layer_seconds(footprint: Footprint) -> float:
     return PER_MAC * footprint.macs + PER_ACTIVATION * (footprint.activations or prod(footprint.shape))
+
+
+def solve_seconds(features: int) -> float:
+    """An image's share of the scatter matrix, whose side the head bounds."""
+    return PER_MAC * min(features, 4096) ** 2 / 2
 
 
 def muon_seconds(footprint: Footprint) -> float:

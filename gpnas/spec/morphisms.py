@@ -7,12 +7,21 @@ from functools import cache
 from gpnas.errors import InvalidCandidate
 from gpnas.registry import Value
 from gpnas.spec.candidate import Candidate, Layer
+from gpnas.spec.plan import Plan
 
 Origins = dict[int, int]  # for each layer of a child that its parent also has, the parent's number for it
 
 WIDTH_GENES = ("filters", "units")
 ENDS_IN_ACTIVATION = ("conv", "dense", "conv_block", "dense_block", "separable", "skip")
 KEEPS_SIGN = ("max_pool", "avg_pool", "global_max_pool", "global_avg_pool", "dropout", "concatenate", "squeeze_excite")
+
+
+@dataclass(frozen=True)
+class Parent:
+    """The other network whose weights a training starts from."""
+
+    plan: Plan
+    origins: Origins
 
 
 @dataclass(frozen=True)

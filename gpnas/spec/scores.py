@@ -4,10 +4,17 @@ from collections.abc import Mapping
 from math import sqrt
 from typing import Any
 
-from gpnas.spec.tasks import LOSSES
-
+Scores = dict[str, Any]  # numbers; a saved classifier's have tables too
+LOSSES = ("loss", "bce", "fid", "frechet")  # scores that fall towards 0; every trial has at least one
+SMOOTH_ERROR = "smooth_error"  # stands in for the error where a trial has it
+FID_BACKBONE, FID_SIDE, FRECHET_SAMPLES = "inception_v3", 299, 1000
+FID_SECONDS = 0.35  # modelled, for one image
 Z = 1.959964  # for 95%
 ERRORS = {"error": "accuracy", "balanced_error": "balanced_accuracy"}  # the score behind each of these objectives
+
+
+def loss_of(scores: Mapping[str, float]) -> float:
+    return next(scores[name] for name in LOSSES if name in scores)
 
 
 def wilson(share: float, count: float) -> list[float]:
@@ -34,20 +41,20 @@ def leading(scores: Mapping[str, Any], objectives: list[str]) -> str:
     return next(name for name in names if name in scores and name in (*ERRORS.values(), *LOSSES))
 
 
-def headline(scores: Mapping[str, Any], name: str | None = None) -> str:
+def headline(scores: Mapping[str, Any], name: str | None = None, bounds: list[float] | None = None) -> str:
     """Such as `91.2% (87.8% to 93.8%; n=346)`."""
     if not scores:
         return "-"
     name = name or leading(scores, [])
     form, label = (".1%", "") if name in ERRORS.values() else (".4g", f"{name} ")
-    bounds, count = interval(scores, name), scores.get("images")
+    bounds, count = bounds or interval(scores, name), scores.get("images")
     notes = [" to ".join(format(one, form) for one in bounds or ()), f"n={count:,}" if count else ""]
     return f"{label}{scores[name]:{form}}" + f" ({'; '.join(filter(None, notes))})" * any(notes)
 
 
 def estimate(validation: Mapping[str, Any], test: Mapping[str, Any], objectives: list[str]) -> dict[str, Any]:
-    """The score to expect on new images."""
-    scores, how = (test, "the test split") if test else (validation, "the validation split, which flatters")
+    """The score to expect on new images, going by a held-out split."""
+    scores, how = (test, "the test split") if test else (validation, "the scores that chose it, which flatter")
     name = leading(scores, objectives)
     low, high = interval(scores, name) or (None, None)
     return {"metric": name, "value": scores[name], "low": low, "high": high, "images": scores.get("images"), "how": how}

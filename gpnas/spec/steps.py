@@ -54,6 +54,16 @@ def apply_step(primitive: Primitive, params: Params, inputs: Sequence[np.ndarray
     return result
 
 
+def reads_labels(primitive: Primitive, params: Params, shapes: Sequence[Shape]) -> bool:
+    """Whether other labels give a fitted step another state."""
+    examples, order = (
+        np.random.default_rng(0).random((PROBE_EXAMPLES, *shapes[0]), np.float32),
+        np.arange(PROBE_EXAMPLES),
+    )
+    one, other = (fit_step(primitive, params, examples.copy(), own) for own in (order % 2, order // 3))
+    return one.keys() != other.keys() or any(one[name].tobytes() != other[name].tobytes() for name in one)
+
+
 def probe_step(primitive: Primitive, params: Params, shapes: Sequence[Shape]) -> Shape:
     """A step's output shape may depend only on its input shapes and genes, so noise reveals it."""
     rng = np.random.default_rng(0)

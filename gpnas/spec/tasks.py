@@ -1,48 +1,19 @@
-"""The kinds of problem, as far as planning and ranking need to know them. training/tasks/ does the work."""
+"""What planning and ranking need to know of a kind of problem. Each is defined in gpnas/tasks/."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
-
-TaskName = Literal["classification", "generation", "frame-prediction"]
-LOSSES = ("loss", "bce", "fid", "frechet")  # scores that fall towards 0; every trial has at least one
-FID_BACKBONE, FID_SIDE = "inception_v3", 299
-FID_SECONDS = 0.35  # modelled, for one image
+from typing import Any
 
 
 @dataclass(frozen=True)
 class Task:
-    name: TaskName
+    name: str
     errors: tuple[str, ...]  # the objectives that say how good a model is
-    defaults: dict[str, Any] = field(default_factory=dict)  # settings that differ from those of classification
+    model: Any  # the class of its trained models
+    procedure: Any  # the class that builds, trains and scores them
+    defaults: dict[str, Any] = field(default_factory=dict)  # settings that differ from the usual ones
+    labelled: bool = False  # each image has a class
+    sequences: bool = False  # an example is a sequence of frames
     passes: int = 1  # a training sample costs this many times what a classifier of the same layers would
     bulk: int = 1  # an example counts for this many images, in the lengths of trainings and the numbers scored
-    learning: float = 1.0  # how steeply the error falls with training, relative to a classifier's
+    learning: float = 1.0  # how steeply the error is at first expected to fall, relative to a classifier's
     most_scored: int | None = None  # examples of a split
-
-    @property
-    def labelled(self) -> bool:
-        return self.name == "classification"
-
-
-CLASSIFICATION = Task("classification", ("error", "balanced_error", "loss"))
-GENERATION = Task(
-    "generation",
-    ("frechet", "fid"),
-    {"objectives": ["frechet", "parameters"], "data": {"max_side": 64, "max_validation": 1000}},
-    passes=3,
-    learning=3.0,
-    most_scored=1000,
-)
-FRAME_PREDICTION = Task(
-    "frame-prediction",
-    ("bce",),
-    {"objectives": ["bce", "parameters"], "data": {"max_side": 64, "max_validation": 512}},
-    bulk=16,
-    learning=0.3,
-)
-TASKS: dict[str, Task] = {task.name: task for task in (CLASSIFICATION, GENERATION, FRAME_PREDICTION)}
-
-
-def loss_of(scores: Mapping[str, float]) -> float:
-    return next(scores[name] for name in LOSSES if name in scores)

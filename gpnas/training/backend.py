@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from gpnas.training.environment import GPU_SHARE
@@ -136,8 +137,8 @@ def with_gradient(function: Function) -> Function:
     return differentiate
 
 
-def stepper(optimizer: keras.optimizers.Optimizer, size: int) -> tuple[list[Any], Function]:
-    """An optimizer as a state and `step(state, gradient) -> (state, change)`, on a vector of `size` values."""
+def stepper(optimizer: keras.optimizers.Optimizer, size: int) -> tuple[Function, Function]:
+    """An optimizer as `start() -> state` and `step(state, gradient) -> (state, change)`, on `size` values."""
     travelled = keras.Variable(ops.zeros(size))
     optimizer.build([travelled])
 
@@ -150,9 +151,14 @@ def stepper(optimizer: keras.optimizers.Optimizer, size: int) -> tuple[list[Any]
         optimizer.apply([gradient], [travelled])
         return state, ops.subtract(travelled, before)
 
-    if NAME == "jax":
-        return [variable.value for variable in (travelled, *optimizer.variables)], stateless
-    return [], stateful
+    def start() -> list[Any]:
+        for variable, value in zip(variables, first, strict=True):
+            variable.assign(value)
+        return [variable.value for variable in variables] if NAME == "jax" else []
+
+    variables = [travelled, *optimizer.variables]
+    first = [np.array(ops.convert_to_numpy(variable)) for variable in variables]
+    return start, stateless if NAME == "jax" else stateful
 
 
 def speed_up(layer: keras.Layer) -> None:

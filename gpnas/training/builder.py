@@ -11,6 +11,7 @@ import keras
 from gpnas.data.pretrained import open_weights
 from gpnas.errors import InvalidCandidate
 from gpnas.registry import Catalogue, Primitive
+from gpnas.spec.branches import POOLED, POOLINGS, Pass
 from gpnas.spec.candidate import Layer, Params
 from gpnas.spec.plan import Plan, backbone_input
 from gpnas.types import Footprint, Shape
@@ -41,6 +42,15 @@ class Builder:
         inputs = [keras.Input(shape) for shape in shapes]
         output = self._apply(Layer(op, (), params), inputs)
         return keras.Model(inputs, keras.layers.Identity()(output))
+
+    def pooled_backbone(self, one: Pass, shape: Shape) -> keras.Model:
+        """Every stage under every pooling, side by side."""
+        x = image = keras.Input(shape)
+        branches, source = [], self.catalogue[one.backbone].pretrained
+        for stage in range(source.stages if source else 0):
+            x = self._apply(Layer(one.backbone, (), one.stage(stage)), [x])
+            branches += [self.catalogue[POOLED].function(x, pooling) for pooling in POOLINGS]
+        return keras.Model(image, keras.layers.Concatenate()(branches))
 
     def trainable_part(self, plan: Plan) -> Network:
         values = {number: keras.Input(plan.shapes[number]) for number in plan.feeds}

@@ -3,8 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 
 
 class Calibration(NamedTuple):
@@ -20,6 +19,8 @@ class Calibration(NamedTuple):
         `counts` are the training images by class, which were evened out by `balance`. Standard normal priors and
         Platt's softened targets keep both numbers near their defaults where there are few answers, or no mistakes.
         """
+        from scipy.optimize import minimize  # slow to import, and only a worker needs it
+
         logits, shares = _logits(probabilities), np.log(np.maximum(counts, 1) / counts.mean())
         doubt = 1 / (len(labels) + 2)
 
@@ -33,6 +34,26 @@ class Calibration(NamedTuple):
 
     def apply(self, probabilities: np.ndarray) -> np.ndarray:
         return np.exp(log_softmax(self.scale * _logits(probabilities) + self.offsets, axis=1)).astype(np.float32)
+
+
+def read_ridge(outputs: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarray]:
+    """The factor that makes logits of a ridge head's held-out outputs, and each image's smoothed error.
+
+    A mistake counts for less the nearer it was to being right, and so ranks more steadily than a count of mistakes.
+    Its scale is that of a discriminant analysis, doubled; a few Newton steps then fit the likelihood's.
+    """
+    outputs, own = outputs - outputs.mean(axis=1, keepdims=True, dtype=np.float64), (np.arange(len(labels)), labels)
+    classes = outputs.shape[1]
+    margin = outputs[own].mean() * classes / (classes - 1)
+    variance = np.square(outputs).sum(axis=1).mean() / (classes - 1) - margin**2 / classes
+    scale = max(margin / max(variance, margin**2 / 50, 1e-12), 1e-3)
+    errors = 1 - softmax(2 * scale * outputs, axis=1)[own]
+    for _ in range(4):
+        weighted = softmax(scale * outputs, axis=1) * outputs
+        expected = weighted.sum(axis=1)
+        curvature = (weighted * outputs).sum() - np.square(expected).sum()
+        scale = np.clip(scale + (outputs[own] - expected).sum() / max(curvature, 1e-12), scale / 1.5, scale * 1.1)
+    return float(scale), errors
 
 
 def _logits(probabilities: np.ndarray) -> np.ndarray:

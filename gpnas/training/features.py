@@ -14,6 +14,7 @@ from gpnas.data.dataset import Dataset
 from gpnas.data.images import to_unit
 from gpnas.data.pipeline import at_resolution, run_step
 from gpnas.files import atomic
+from gpnas.spec.branches import Pass
 from gpnas.spec.candidate import IMAGE, NOISE, Params, Step, digest, noise
 from gpnas.spec.plan import CHUNK, Plan
 from gpnas.spec.steps import fit_step
@@ -31,11 +32,22 @@ class Store:
         self.data, self.builder, self.cache, self.fitted = data, builder, cache, fitted
         self.spare_bytes = cache.max_bytes // (16 * data.sizes["train"])  # for each image
         self._compiled = lru_cache(maxsize=32)(self._compile)
+        self._pooled = lru_cache(maxsize=16)(self._compile_pass)
         self._building = Lock()
 
     def frozen_layer(self, op: str, params: Params, shapes: tuple[Shape, ...]) -> Forward:
         with self._building:
             return self._compiled(op, params, shapes)
+
+    def pooled_backbone(self, one: Pass, shape: Shape, dtype: np.dtype) -> Forward:
+        """Traced, and shared by the passes that differ only in their preprocessing."""
+        with self._building:
+            return self._pooled(one._replace(source=IMAGE), shape, dtype)
+
+    def _compile_pass(self, one: Pass, shape: Shape, dtype: np.dtype) -> Forward:
+        forward = Forward(self.builder.pooled_backbone(one, shape), batch_for([(one.resolution, one.resolution, 3)]))
+        forward([np.zeros((1, *shape), dtype)])
+        return forward
 
     def _compile(self, op: str, params: Params, shapes: tuple[Shape, ...]) -> Forward:
         return Forward(self.builder.single(op, params, shapes), batch_for(shapes))
@@ -54,18 +66,18 @@ class Features:
 
     def chunks(self, split: str, images: int) -> range:
         """The chunks that hold the first `images` of a split."""
-        views, rest = divmod(images, self.store.data.sizes[split])
+        views, rest = divmod(images, self.store.data.size(split))
         return range(views * self._per_view(split) + ceil(rest / CHUNK))
 
     def labels(self, split: str, chunk: int) -> np.ndarray:
         start = chunk % self._per_view(split) * CHUNK
         return self.store.data.labels(split, start, start + CHUNK)
 
-    def read(self, split: str, chunk: int) -> list[np.ndarray]:
+    def read(self, split: str, chunk: int, training: bool = False) -> list[np.ndarray]:
         """One array for each of `plan.feeds`."""
         self.checkpoint()
         known: dict[int, np.ndarray] = {}
-        if split == "train":  # orientations take turns, so that even a short training shows what they do to the score
+        if training:  # orientations take turns, so that even a short training shows what they do to the score
             turn, start = divmod(chunk, self._per_view(split))
             chunk = (turn + start) % self.plan.views * self._per_view(split) + start
         return [self._value(number, split, chunk, known) for number in self.plan.feeds]
@@ -89,7 +101,7 @@ class Features:
         return self._states.get(step)
 
     def _per_view(self, split: str) -> int:
-        return ceil(self.store.data.sizes[split] / CHUNK)
+        return ceil(self.store.data.size(split) / CHUNK)
 
     def _name(self, step: Step) -> str:
         return digest([step, self.plan.candidate.recipe.resolution])

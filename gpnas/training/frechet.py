@@ -7,7 +7,7 @@ import keras
 import numpy as np
 
 from gpnas.data.images import to_unit
-from gpnas.spec.tasks import FID_BACKBONE, FID_SIDE, GENERATION
+from gpnas.spec.scores import FID_BACKBONE, FID_SIDE
 from gpnas.training.builder import Builder
 from gpnas.training.forward import Forward
 from gpnas.training.jobs import TrialFailed
@@ -15,7 +15,6 @@ from gpnas.training.metrics import student_interval
 from gpnas.types import Shape
 
 Extractor = Callable[[np.ndarray], np.ndarray]
-NAMES, SAMPLES = GENERATION.errors, GENERATION.most_scored or 0
 JACKKNIFE_GROUPS = 6
 RANDOM_WIDTHS, RANDOM_LAYOUT = (16, 32, 48), 32
 

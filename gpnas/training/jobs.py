@@ -2,20 +2,21 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
 from gpnas.plugins import Source
-from gpnas.spec.morphisms import Origins
+from gpnas.spec.fidelity import Fidelity
+from gpnas.spec.morphisms import Parent
 from gpnas.spec.plan import Plan
+from gpnas.spec.scores import Scores
 from gpnas.spec.section import Section
 
 BackendName = Literal["auto", "tensorflow", "jax", "torch"]
 HUNG = " hung"
 COMPILE_SECONDS = 180  # added to each time-out on a GPU, where a first compilation tunes its kernels
 GALLERY = "gallery.json"  # in a saved model's folder: its pictures for the report
-Scores = dict[str, Any]  # numbers; a saved classifier's have tables too
 
 
 class TrainingSettings(Section):
@@ -55,7 +56,7 @@ class TrainingSettings(Section):
 
 
 @dataclass(frozen=True)
-class Workplace:
+class RunContext:
     """Everything a worker needs to know about its run."""
 
     data: Path
@@ -72,28 +73,9 @@ class Workplace:
 
 
 @dataclass(frozen=True)
-class Effort:
-    """How much training a job gets."""
-
-    images: int  # distinct training images, counting each cached orientation
-    samples: int  # images shown, with repeats
-    validation: int  # images scored
-    seconds: float | None = None  # if set, the schedule is squeezed to end by then
-    cores: int = 1
-
-
-@dataclass(frozen=True)
-class Parent:
-    """The other network whose weights a job starts from."""
-
-    plan: Plan
-    origins: Origins
-
-
-@dataclass(frozen=True)
 class TrainJob:
     plan: Plan
-    effort: Effort
+    fidelity: Fidelity
     seed: int
     checkpoint: str  # name to save the weights under
     start_from: str | None = None
@@ -107,8 +89,9 @@ class Trained:
     validation: Scores
     images: int
     samples: int
-    seconds: dict[str, float]  # by phase (build, prepare, trace, train, score), and per_image to prepare one
+    seconds: dict[str, float]  # by phase: build, prepare, trace, train or solve, and score
     age: int = 0  # the samples of earlier training that it really began with
+    right: str = ""  # with cross-validation, which of its answers were
 
 
 @dataclass(frozen=True)
@@ -118,8 +101,9 @@ class ShipJob:
     plan: Plan
     checkpoint: str
     folder: Path
-    splits: tuple[str, ...]
+    tested: int  # images of the test split
     cores: int = 1
+    images: int = 0  # a closed form that has no checkpoint is fitted on these
 
 
 @dataclass(frozen=True)

@@ -34,8 +34,7 @@ class Learner:
         self.statistic_variables = model.non_trainable_weights
         known = set(map(id, self.statistic_variables))
         self.seed_variables = [variable for variable in model.non_trainable_variables if id(variable) not in known]
-        self.weights, self.statistics = _joined(model.trainable_variables), _joined(self.statistic_variables)
-        self.steps = 0
+        self.weights, self.statistics, self.steps = *self._values(), 0
         self.loss_scale = FLOAT16_LOSS_SCALE if model.compute_dtype == "float16" else 1.0
         self._gradient = backend.compiled(backend.with_gradient(self._loss))
         self._apply = backend.compiled(self._update)
@@ -63,6 +62,15 @@ class Learner:
         carry, metrics = self._fused(carry, shared, [seeds, draws, schedules])
         self.optimizer.state, self.weights, self.statistics = carry
         return metrics
+
+    def restart(self) -> None:
+        """From the model's weights, with nothing left of an earlier training but its compiled step."""
+        if self.steps:
+            self.optimizer.restart()
+            self.weights, self.statistics, self.steps = *self._values(), 0
+
+    def _values(self) -> tuple[Any, Any]:
+        return _joined(self.model.trainable_variables), _joined(self.statistic_variables)
 
     def store(self) -> None:
         for variables, vector in (

@@ -10,12 +10,18 @@ def losses(labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     return -np.log(np.maximum(probabilities[np.arange(len(labels)), labels], 1e-12))
 
 
+def class_means(labels: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Of the classes that are present."""
+    counts = np.bincount(labels)
+    return np.bincount(labels, values)[counts > 0] / counts[counts > 0]
+
+
 def score(labels: np.ndarray, probabilities: np.ndarray, predicted: np.ndarray | None = None) -> dict[str, float]:
     """By default the likeliest class is the answer."""
     correct = (probabilities.argmax(axis=1) if predicted is None else predicted) == labels
     return {
         "accuracy": float(correct.mean()),
-        "balanced_accuracy": float(np.mean([correct[labels == label].mean() for label in np.unique(labels)])),
+        "balanced_accuracy": float(class_means(labels, correct).mean()),
         "loss": float(losses(labels, probabilities).mean()),
         "images": len(labels),
     }

@@ -64,11 +64,15 @@ class FlatOptimizer:
         name, options = OPTIMIZERS[recipe.optimizer]
         if beta_1 and "adam" in name.lower():
             options = {**options, "beta_1": beta_1}
-        inner, self._step = backend.stepper(getattr(keras.optimizers, name)(**options), sum(sizes))
-        per_weight = [
+        self._start, self._step = backend.stepper(getattr(keras.optimizers, name)(**options), sum(sizes))
+        self._per_weight = [
             ops.convert_to_tensor(np.repeat(np.array(values, np.float32), sizes)) for values in (rates, decays)
         ]
-        self.state = [inner, ops.zeros(sum(sizes) if self.muon else 0), *per_weight]
+        self._momentum = ops.zeros(sum(sizes) if self.muon else 0)
+        self.restart()
+
+    def restart(self) -> None:
+        self.state = [self._start(), self._momentum, *self._per_weight]
 
     def update(self, state: list[Any], weights: Any, gradient: Any, rate: Any) -> tuple[list[Any], Any]:
         inner, momentum, rates, decays = state

@@ -18,6 +18,13 @@ def generate(pset: Space, min_: int, max_: int, type_: GpType | None = None) -> 
     return grow(pset, type_ or ROOT, random.randint(min_, max_))
 
 
+def generate_under(pset: Space, root: str, min_: int, max_: int) -> Nodes:
+    """A whole tree. A union is kept low, as every branch of it may need a pass of its own."""
+    node, height = pset.mapping[root], random.randint(min_, max_)
+    below = height - 1 if node.args[0] is IMAGES else max(1, height // 2)
+    return [node, *(part for kind in node.args for part in grow(pset, kind, below))]
+
+
 def grow(pset: Space, kind: GpType, height: int) -> Nodes:
     if kind.gene:
         return [pset.terminals[kind][0]()]

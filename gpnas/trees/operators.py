@@ -12,9 +12,10 @@ from typing import Any
 from deap import gp
 from deap.gp import PrimitiveTree as Tree
 
-from gpnas.trees.generator import Nodes, generate, grow, is_backbone, pick, wrap, wrappers
+from gpnas.spec.branches import UNION
+from gpnas.trees.generator import Nodes, generate, generate_under, grow, is_backbone, pick, wrap, wrappers
 from gpnas.trees.parser import constant
-from gpnas.trees.space import IMAGES, TENSORS, Space
+from gpnas.trees.space import BRANCHES, IMAGES, TENSORS, Space
 
 Pair = tuple[Tree, Tree]
 Test = Callable[[Any], bool]
@@ -32,7 +33,7 @@ def crossover_ephemeral(first: Tree, second: Tree, pset: Space) -> Pair:
     """Swap one hyperparameter."""
     theirs = {node.ret for node in second if _is_constant(node)}
     shared = list(dict.fromkeys(node.ret for node in first if _is_constant(node) and node.ret in theirs))
-    kind = random.choice(shared)  # the recipe is always shared
+    kind = random.choice(shared or [None])
     return _swap(first, second, lambda node: _is_constant(node) and node.ret is kind)
 
 
@@ -44,6 +45,8 @@ def layer_crossover(first: Tree, second: Tree, pset: Space) -> Pair:
 def expanding_crossover(first: Tree, second: Tree, pset: Space) -> Pair:
     """Each child keeps all its layers, and gains the other's subtree on top of its own cut."""
     cuts = [_pick(tree, lambda node: node.ret is TENSORS) for tree in (first, second)]
+    if not all(cuts):
+        return first, second
     parts = [tree[cut] for tree, cut in zip((first, second), cuts, strict=True)]
     for tree, cut, own, donor in zip((first, second), cuts, parts, reversed(parts), strict=True):
         if any(map(_is_data, donor)):
@@ -53,7 +56,7 @@ def expanding_crossover(first: Tree, second: Tree, pset: Space) -> Pair:
 
 def _headless_chicken(mating: Callable[..., Pair], first: Tree, second: Tree, pset: Space) -> Pair:
     for tree in (first, second):
-        mating(tree, Tree(generate(pset, *TREE_HEIGHT)), pset)
+        mating(tree, Tree(generate_under(pset, tree.root.name if tree.root.arity else "learner", *TREE_HEIGHT)), pset)
     return first, second
 
 
@@ -163,7 +166,7 @@ def rescale(tree: Tree, pset: Space) -> tuple[Tree]:
 def nudge(tree: Tree, pset: Space) -> tuple[Tree]:
     """Move the resolution, the augmentation, or a backbone's cut or tuning by one step. A redraw mostly overshoots."""
     present = {node.ret.gene.name for node in tree if _is_constant(node)}
-    return _step(random.choice([name for name in NUDGED if name in present]), tree, pset)
+    return _step(random.choice([name for name in NUDGED if name in present] or NUDGED), tree, pset)
 
 
 def pretrained(tree: Tree, pset: Space) -> tuple[Tree]:
@@ -181,6 +184,35 @@ def pretrained(tree: Tree, pset: Space) -> tuple[Tree]:
     return (tree,)
 
 
+def union_crossover(first: Tree, second: Tree, pset: Space) -> Pair:
+    """Each child keeps its own branches, and gains some of the other's."""
+    places = [_pick(tree, _is_branches) for tree in (first, second)]
+    if all(places):
+        for tree, gift in zip((first, second), (second[places[1]], first[places[0]]), strict=True):
+            _join(tree, gift, pset)
+    return first, second
+
+
+def add_branch(tree: Tree, pset: Space) -> tuple[Tree]:
+    """Join a copy of a branch with one gene redrawn, which mostly reads a pass that is there already."""
+    if place := _pick(tree, lambda node: _is_branches(node) and BRANCHES not in getattr(node, "args", ())):
+        _join(tree, gp.mutEphemeral(Tree(tree[place]), "one")[0], pset)
+    return (tree,)
+
+
+def remove_branch(tree: Tree, pset: Space) -> tuple[Tree]:
+    """Keep one side of a union."""
+    if place := _pick(tree, lambda node: node.name == UNION):
+        tree[place] = random.choice(_arguments(tree, place))
+    return (tree,)
+
+
+def _join(tree: Tree, branches: Nodes, pset: Space) -> None:
+    if UNION in pset.mapping:
+        place = _pick(tree, _is_branches)
+        tree[place] = [pset.mapping[UNION], *tree[place], *branches]
+
+
 MATINGS = (
     crossover,
     crossover_ephemeral,
@@ -188,11 +220,22 @@ MATINGS = (
     headless_chicken_ephemeral,
     layer_crossover,
     expanding_crossover,
+    union_crossover,
 )
 MUTATIONS = (
     insert, insert_modify, ephemeral, uniform, shrink, swap_layer, remove_layer, add_layer,
-    activation, optimizer, pretrained, add_step, rescale, nudge,
+    activation, optimizer, pretrained, add_step, rescale, nudge, add_branch, remove_branch,
 )  # fmt: skip
+# Those that have nothing to act on under the other root.
+FOR_BRANCHES = (union_crossover, add_branch, remove_branch)
+FOR_LAYERS = (
+    layer_crossover, expanding_crossover, swap_layer, remove_layer, add_layer, activation, optimizer, pretrained,
+    rescale,
+)  # fmt: skip
+
+
+def _is_branches(node: Any) -> bool:
+    return node.ret is BRANCHES
 
 
 def _is_constant(node: Any) -> bool:
@@ -219,7 +262,8 @@ def _pick(tree: Tree, test: Test) -> Any:
 
 def _swap(first: Tree, second: Tree, test: Test) -> Pair:
     here, there = _pick(first, test), _pick(second, test)
-    first[here], second[there] = second[there], first[here]
+    if here and there:
+        first[here], second[there] = second[there], first[here]
     return first, second
 
 

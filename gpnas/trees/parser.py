@@ -5,14 +5,15 @@ from math import isfinite
 from typing import Any
 
 from gpnas.errors import UserError, suggest
-from gpnas.registry import Gene
+from gpnas.registry import RESERVED_NAMES, Gene
 from gpnas.trees.generator import Nodes
 from gpnas.trees.space import MODIFIERS, ROOT, GpType, Space
 
 MAX_CHARACTERS = 1 << 20
 MAX_NESTING = 80
 WANTED = {
-    "learner": "learner(preprocessing, layers, ...)",
+    "learner": "learner(preprocessing, layers, ...) or ridge_head(branches, ...)",
+    "branches": "pooled(...), as_branch(...) or union_of(...)",
     "image": "`image` or a preprocessing step",
     "vector": "a feature",
     "tensor": "`data` or a layer",
@@ -47,7 +48,7 @@ def _subtree(pset: Space, node: ast.expr, kind: GpType, where: str, depth: int) 
     name = callee.id if isinstance(callee, ast.Name) else None
     if kind.gene and not (name in MODIFIERS and kind.gene.numeric and isinstance(node, ast.Call)):
         return [constant(pset, kind, _literal(node, kind.gene, where))]
-    if name and name not in (*pset.genes, *MODIFIERS, "image", "data", "features"):
+    if name and name not in pset.genes and name not in RESERVED_NAMES:
         raise UserError(f"unknown or excluded primitive {name!r}{suggest(name, pset.genes)}; see `gpnas primitives`")
     options = pset.primitives[kind] if isinstance(node, ast.Call) else pset.terminals[kind]
     found = next((option for option in options if option.name == name), None)

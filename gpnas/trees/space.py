@@ -11,9 +11,10 @@ from zlib import crc32
 
 from deap import gp
 
-from gpnas.registry import Catalogue, Gene, Primitive, gene_from
+from gpnas.registry import BACKBONE_RESOLUTIONS, Catalogue, Gene, Primitive, gene_from
+from gpnas.spec.branches import FAMILY, POOLED, POOLINGS, RIDGE, UNION, Branch, Pass, ridge_candidate
 from gpnas.spec.candidate import IMAGE, Augmentation, Candidate, Layer, Optimizer, Params, Recipe, Step, digest
-from gpnas.types import Range
+from gpnas.types import Pretrained, Range
 
 RECIPE_GENES = (
     gene_from("optimizer", Optimizer, Recipe.optimizer),
@@ -23,6 +24,7 @@ RECIPE_GENES = (
     gene_from("resolution", Literal[16, 24, 32, 48, 64, 96, 128, 160, 224], Recipe.resolution),
 )
 DEFAULT_ODDS = 0.4  # that a fresh gene takes its default
+FIRST_BACKBONE = "mobilenet_v3"  # the default of `pooled`, where it is searched
 MODIFIERS = ("halve", "double")
 
 
@@ -34,8 +36,30 @@ class GpType(type):
     def __hash__(cls) -> int:
         return crc32(cls.__name__.encode())
 
+    def __subclasscheck__(cls, other: type) -> bool:
+        """So that `PrimitiveTree.from_string` takes a plain value, or a modifier, for a gene."""
+        numeric = (int, NUMBER) if cls.gene and cls.gene.numeric else ()
+        return other is cls or (cls.gene is not None and other in (cls.gene.kind, *numeric))
 
-ROOT, IMAGES, VECTORS, TENSORS = (GpType(name, (), {"gene": None}) for name in ("learner", "image", "vector", "tensor"))
+
+class Leaves(list[Any]):
+    """Empty, but for `random.choice`: DEAP's generators ask for a primitive even of a type that has only terminals."""
+
+    def __init__(self, terminal: Any) -> None:
+        self.terminal, terminal.args = terminal, ()
+
+    def __len__(self) -> int:
+        return 1
+
+    def __getitem__(self, _: Any) -> Any:
+        return self.terminal() if isinstance(self.terminal, type) else self.terminal
+
+
+ROOT, IMAGES, VECTORS, TENSORS, BRANCHES = (
+    GpType(name, (), {"gene": None}) for name in ("learner", "image", "vector", "tensor", "branches")
+)
+NUMBER = GpType("number", (), {"gene": Gene("number", float)})
+THUMBNAIL = Step("thumbnail", (IMAGE,), (("side", 8),))
 TYPES = {"image": IMAGES, "vector": VECTORS, "tensor": TENSORS}
 
 
@@ -57,14 +81,16 @@ class Call:
 
 
 class Space(gp.PrimitiveSetTyped):
-    """`learner(preprocessing, layers, *recipe)`. `image` is the raw image, and `data` the preprocessed one."""
+    """`learner(preprocessing, layers, *recipe)` trains, and `ridge_head(branches, kernel, penalty)` is solved.
+
+    `image` is the raw image, and `data` a learner's preprocessed one.
+    """
 
     def __init__(self, catalogue: Catalogue, cells: bool = False) -> None:
         super().__init__("gpnas", [], ROOT)
         self._arguments = catalogue, cells
-        self.catalogue = {
-            name: one for name, one in catalogue.items() if one.output and (cells or one.family != "cell")
-        }
+        apart = (FAMILY,) if cells else (FAMILY, "cell")
+        self.catalogue = {name: one for name, one in catalogue.items() if one.output and one.family not in apart}
         self.genes = {"learner": RECIPE_GENES, **{name: primitive.genes for name, primitive in self.catalogue.items()}}
         self.addTerminal(IMAGE, IMAGES, "image")
         self.addTerminal(None, TENSORS, "data")
@@ -72,10 +98,17 @@ class Space(gp.PrimitiveSetTyped):
         for name, primitive in self.catalogue.items():
             arguments = [*(TYPES[role] for role in primitive.inputs), *self._types(primitive.genes)]
             self.addPrimitive(partial(_call, primitive), arguments, TYPES[primitive.output], name)
-        if any(primitive.output == "vector" and "vector" not in primitive.inputs for primitive in catalogue.values()):
+        if descriptors := any(one.output == "vector" and "vector" not in one.inputs for one in catalogue.values()):
             self.addPrimitive(_features, [VECTORS], TENSORS, "features")
-        self.weights = {"learner": 1.0, "features": 0.4, **_weights(self.catalogue.values())}
+        if RIDGE in catalogue:
+            self._add_closed_form(catalogue, descriptors)
+        self.weights = {"features": 0.4, "as_branch": 0.4, **_weights(self.catalogue.values())}
         self.least_height = self._least_heights()
+        self._suit_deap()
+
+    @property
+    def roots(self) -> list[str]:
+        return [node.name for node in self.primitives[ROOT]]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Space, self._arguments
@@ -93,6 +126,39 @@ class Space(gp.PrimitiveSetTyped):
                 stack.append(node.value if node.ret.gene else self.context[node.value])
         return stack.pop()
 
+    def _add_closed_form(self, catalogue: Catalogue, descriptors: bool) -> None:
+        sources = {name: one.pretrained for name, one in catalogue.items() if one.pretrained and POOLED in catalogue}
+        if sources:
+            names, most = (
+                tuple(sorted(sources, key=lambda name: (name != FIRST_BACKBONE, name))),
+                max(one.stages for one in sources.values()),
+            )
+            self.genes[POOLED] = genes = (
+                Gene("backbone", str, names, default=names[0]),
+                Gene("cut", int, bounds=Range(1, most), default=most),
+                Gene("resolution", int, BACKBONE_RESOLUTIONS, default=128),
+                Gene("stages", int, bounds=Range(1, most), default=most),
+                Gene("pooling", str, ("all", *POOLINGS), default="all"),
+            )
+            self.addPrimitive(partial(_pooled, sources, genes), [IMAGES, *self._types(genes)], BRANCHES, POOLED)
+        if descriptors:
+            self.addPrimitive(_as_branch, [VECTORS], BRANCHES, "as_branch")
+        if sources or descriptors:
+            self.genes[RIDGE] = head = catalogue[RIDGE].genes
+            self.addPrimitive(partial(_ridge, head), [BRANCHES, *self._types(head)], ROOT, RIDGE)
+            if UNION in catalogue:
+                self.genes[UNION] = ()
+                self.addPrimitive(frozenset.union, [BRANCHES, BRANCHES], BRANCHES, UNION)
+
+    def _suit_deap(self) -> None:
+        """DEAP's generators need a terminal of every type, which gpnas's own never draws. Each is a plain baseline."""
+        self.addTerminal(Candidate((THUMBNAIL,), (), Recipe()), ROOT, "thumbnail_model")
+        self.addTerminal(THUMBNAIL, VECTORS, "thumbnail_vector")
+        self.addTerminal(_as_branch(THUMBNAIL), BRANCHES, "thumbnail_branch")
+        for kind in [kind for kind, own in self.primitives.items() if not own]:
+            self.primitives[kind] = Leaves(self.terminals[kind][0])
+        self.mapping |= {name: gp.Primitive(name, [NUMBER], NUMBER) for name in MODIFIERS if name in self.mapping}
+
     def _types(self, genes: Iterable[Gene]) -> list[GpType]:
         """Each hyperparameter is an ephemeral constant of its own type, so operators never mix two of them up."""
         types = []
@@ -107,7 +173,7 @@ class Space(gp.PrimitiveSetTyped):
 
     def _least_heights(self) -> dict[GpType, float]:
         heights = {kind: 0 if self.terminals[kind] else inf for kind in self.primitives}
-        for kind in (VECTORS, ROOT):
+        for kind in (VECTORS, BRANCHES, ROOT):
             options = self.primitives.get(kind, [])
             heights[kind] = min((1 + max(heights[own] for own in node.args) for node in options), default=inf)
         return heights
@@ -155,6 +221,25 @@ def _call(primitive: Primitive, *arguments: Any) -> Call | Step:
 
 def _features(vector: Step) -> Step:
     return vector
+
+
+def _as_branch(vector: Step) -> frozenset[Branch]:
+    return frozenset([Branch(Pass(vector))])
+
+
+def _pooled(sources: dict[str, Pretrained], genes: Iterable[Gene], chain: Step, *values: Any) -> frozenset[Branch]:
+    """A branch for each of the last `stages` up to the cut, and for each pooling."""
+    own = dict[str, Any](_params(genes, values))
+    source = sources[own["backbone"]]
+    origin, cut = Pass(chain, own["backbone"], max(own["resolution"], source.min_size)), min(own["cut"], source.stages)
+    poolings = POOLINGS if own["pooling"] == "all" else [own["pooling"]]
+    return frozenset(
+        Branch(origin, stage, one) for stage in range(max(0, cut - own["stages"]), cut) for one in poolings
+    )
+
+
+def _ridge(genes: Iterable[Gene], branches: frozenset[Branch], *values: Any) -> Candidate:
+    return ridge_candidate(branches, _params(genes, values))
 
 
 def _learner(chain: Step, top: Call | Step | None, *recipe: Any) -> Candidate:

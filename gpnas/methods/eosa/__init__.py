@@ -2,24 +2,24 @@
 
 import random
 from collections.abc import Sequence
+from math import inf
 from statistics import median
 from types import SimpleNamespace
 from typing import Any
 
-from deap import algorithms, base, tools
+from deap import base, tools
 
-from gpnas.evaluation.evaluator import Evaluator
-from gpnas.evaluation.journal import Trial
-from gpnas.evaluation.objectives import Fitness, Objectives
-from gpnas.evaluation.schedule import PROMOTED, SCREEN
+from gpnas.methods import populations
 from gpnas.methods.eosa import bscb
 from gpnas.methods.eosa.settings import EosaSettings
 from gpnas.methods.eosa.solutions import Individual, Solutions, distance
 from gpnas.methods.eosa.strategy import Epidemic
+from gpnas.methods.evaluator import Evaluator
 from gpnas.methods.guard import Guard
 from gpnas.methods.preparation import Preparations
 from gpnas.registry import Catalogue
-from gpnas.trees.seeds import read_seeds
+from gpnas.search.objectives import Fitness, Objectives
+from gpnas.search.trial import PROMOTED, SCREEN, Trial
 
 TIME_WEIGHT, TINY = 0.1, 1e-6
 FIRST_LEADER_ODDS = 0.6
@@ -57,7 +57,7 @@ class Outbreak(Epidemic):
             chosen = self.toolbox.population()
             self.people = chosen[: self.search.population]
         elif self.search.search == "random":
-            chosen, self.epoch = [self.newcomer() for _ in range(self.brood)], self.epoch + 1
+            chosen, self.epoch = [self.newcomer() for _ in range(self.least_offspring)], self.epoch + 1
         else:
             chosen = self.next_generation()
         for one in chosen:
@@ -76,7 +76,7 @@ class Outbreak(Epidemic):
         return self._novel(*self.toolbox.recover(self.toolbox.clone(individual), self._leader(), change))
 
     def choose_leaders(self, people: Sequence[Any]) -> list[Any]:
-        """A generation is promoted while the next is screened, so the last two stay in the running."""
+        """Promotions come back later than screenings, so the last two generations stay in the running."""
         pool, self.recent = [*self.recent, *people], people
         return self.toolbox.lead(pool, 1 if self.search.selection == "paper" else self.search.leaders)
 
@@ -95,11 +95,11 @@ def lead(settings: EosaSettings, evaluator: Evaluator, people: Sequence[Any], k:
     """The best first. NSGA-II picks the others, over error, loss and the run's other objectives."""
     objectives, by_id = evaluator.objectives, {evaluator.identify(one): one for one in people}
     pool = evaluator.scored(SCREEN, None if settings.selection == "paper" else by_id)  # a reward needs the first ones
-    ranked = [trial for trial in rank(settings, objectives, pool) if trial.id in by_id]
+    ranked = [trial for trial in rank(settings, objectives, [one.on_merit() for one in pool]) if trial.id in by_id]
     if settings.selection == "paper" or not ranked:
         return [by_id[trial.id] for trial in ranked[:k]] or list(people[:k])
-    promoted = evaluator.scored(PROMOTED, by_id)
-    chosen = [evaluator.by_promise(trials)[0].id for trials in (promoted, ranked) if trials]
+    rungs = (evaluator.scored(rung, by_id) for rung in (PROMOTED, SCREEN))
+    chosen = [evaluator.scheduler.ranked(trials)[0].id for trials in rungs if trials]
     stand_ins = [SimpleNamespace(id=trial.id, fitness=Fitness(1 + len(objectives.names))) for trial in ranked]
     for stand_in, trial in zip(stand_ins, ranked, strict=True):
         stand_in.fitness.values = (trial.validation["loss"], *objectives.values(trial))
@@ -109,9 +109,8 @@ def lead(settings: EosaSettings, evaluator: Evaluator, people: Sequence[Any], k:
 
 
 def check(settings: EosaSettings, catalogue: Catalogue, *_: object) -> None:
-    for source in settings.seeds:
-        for text in read_seeds(source):
-            bscb.read(text, Preparations(catalogue))
+    preparations = Preparations(catalogue)
+    populations.parse_seeds(settings.seeds, lambda text: bscb.read(text, preparations))
 
 
 def make_toolbox(settings: EosaSettings, catalogue: Catalogue, evaluator: Evaluator) -> base.Toolbox:
@@ -119,20 +118,15 @@ def make_toolbox(settings: EosaSettings, catalogue: Catalogue, evaluator: Evalua
     starters: list[Individual] = []
     for source in settings.seeds:
         if source == ADAPTED_SEEDS:
-            starters += filter(guard.admit_seed, (space.adapt(space.read(text)) for text in read_seeds(source)))
+            starters += populations.admit_seeds([source], lambda text: space.adapt(space.read(text)), guard, bool)
         else:
-            starters += map(space.parse, read_seeds(source))
-
-    def population(n: int | None = None) -> list[Individual]:
-        """The seeds, then random draws."""
-        n = (settings.initial or max(settings.population, len(starters))) if n is None else n
-        return [*map(toolbox.clone, starters[:n]), *(toolbox.individual() for _ in range(n - len(starters)))]
-
+            starters += populations.parse_seeds([source], space.parse)
     toolbox.encoding = space.encoding
     for name in ("parse", "infect", "recover"):
         toolbox.register(name, getattr(space, name))
     toolbox.register("individual", guard.draw, space.draw)
-    toolbox.register("population", population)
+    size = settings.initial or max(settings.population, len(starters))
+    populations.register_population(toolbox, starters, size, lambda _: toolbox.individual())
     toolbox.register("mutate", guard(space.mutate))
     toolbox.register("mate", guard(space.mate))
     toolbox.register("distance", distance)
@@ -143,10 +137,8 @@ def make_toolbox(settings: EosaSettings, catalogue: Catalogue, evaluator: Evalua
     return toolbox
 
 
-def evolve(settings: EosaSettings, toolbox: base.Toolbox, brood: int) -> None:
+def evolve(settings: EosaSettings, toolbox: base.Toolbox, least_offspring: int) -> None:
     """Runs until the last epoch, or until the evaluator raises BudgetSpent."""
-    toolbox.strategy.brood = 1 if settings.epochs and settings.search == "epidemic" else brood
-    while True:
-        algorithms.eaGenerateUpdate(toolbox, 1, verbose=False)
-        if settings.epochs and toolbox.strategy.epoch >= settings.epochs:
-            break
+    toolbox.strategy.least_offspring = 1 if settings.epochs and settings.search == "epidemic" else least_offspring
+    strategy, last = toolbox.strategy, settings.epochs or inf
+    populations.generate_update(toolbox, lambda _: strategy.epoch >= last, settings.selection == "paper")

@@ -8,15 +8,15 @@ from math import inf, log
 from typing import Any
 
 from gpnas.errors import InvalidCandidate
-from gpnas.evaluation.evaluator import Evaluator
-from gpnas.evaluation.genome import Genome
-from gpnas.evaluation.objectives import Fitness
 from gpnas.methods.eosa import bscb, epidemic
 from gpnas.methods.eosa.bscb import Encoding, Values
 from gpnas.methods.eosa.phenotype import build, relative_rate
 from gpnas.methods.eosa.settings import EosaSettings
+from gpnas.methods.evaluator import Evaluator
+from gpnas.methods.genome import Genome
 from gpnas.methods.preparation import AUGMENTATIONS, Preparation, Preparations
 from gpnas.registry import Catalogue
+from gpnas.search.objectives import Fitness
 from gpnas.spec.candidate import Candidate
 
 COSTLY = ("filters", "kernel", "convolutions", "resolution", "layers")
@@ -32,8 +32,7 @@ class Individual(list[float], Genome):
         super().__init__(positions)
         self.space, self.preparation, self.fitness = space, preparation, Fitness(len(space.evaluator.objectives.names))
         self.written: dict[int, tuple[float, Any]] = {}  # a hand-written value holds until its gene moves
-        self.operators: list[str] = []
-        self.birth: tuple[str, str | None] = origin, None
+        self.birth = origin, None
 
     def __str__(self) -> str:
         return bscb.write(self.preparation, self.values)
@@ -56,11 +55,6 @@ class Individual(list[float], Genome):
 
     def labels(self) -> Sequence[str]:
         return build(self.preparation, self.values).labels
-
-    def lineage(self) -> tuple[str, list[str]]:
-        """Judged by its text, since DEAP's own operators change it without saying so."""
-        origin, text = self.birth
-        return (origin, []) if text in (None, str(self)) else ("evolved", self.operators)
 
 
 class Solutions:
@@ -173,13 +167,13 @@ class Solutions:
 
     def _excess(self, individual: Individual, share: float) -> int:
         """About how many steps down it needs; 0 if it fits."""
-        schedule = self.evaluator.schedule
+        rungs = self.evaluator.rungs
         try:
             plan = self.evaluator.vet(individual.candidate(), inf)
         except InvalidCandidate:
             return 2
-        strain = 0.0 if schedule.epochs else schedule.strain(plan) / (share * MOST_STRAIN)
-        over = max(strain, schedule.overload(plan))
+        strain = 0.0 if rungs.epochs else rungs.strain(plan) / (share * MOST_STRAIN)
+        over = max(strain, rungs.overload(plan))
         return 0 if over <= 1 else 1 + int(log(over))
 
 
@@ -193,5 +187,4 @@ def distance(first: Individual, second: Individual) -> int:
 
 
 def _born(individual: Individual) -> Individual:
-    individual.birth = individual.birth[0], str(individual)
-    return individual
+    return individual.born(individual.birth[0])

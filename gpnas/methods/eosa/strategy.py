@@ -28,7 +28,7 @@ class Epidemic:
         self.positions = [random.random() for _ in range(settings.population)]
         self.speeds = [0.0] * settings.population  # M, of each one's last move
         self.epoch, self.best_place = 0, 0
-        self.brood = 1  # the fewest changed individuals in a generation, which may then span several epochs
+        self.least_offspring = 1  # the fewest changed individuals in a generation, which may then span several epochs
 
     def newcomer(self) -> Any:
         raise NotImplementedError
@@ -50,7 +50,7 @@ class Epidemic:
         size = self.settings.population
         for _ in range(QUIET_EPOCHS if self.leaders else 0):
             changed |= self._run_epoch()
-            if len(changed) >= min(self.brood, size):
+            if len(changed) >= min(self.least_offspring, size):
                 break
         if not changed:
             self.people, self.infected, changed = [self.newcomer() for _ in range(size)], [], set(range(size))

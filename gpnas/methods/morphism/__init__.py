@@ -1,18 +1,17 @@
 """Prometheus as a DEAP toolbox: an individual is an edit history, and `mutate` is the controller."""
 
+import ast
 import random
 from collections.abc import Sequence
 from dataclasses import replace
 from math import inf
-from sys import maxsize
 
-from deap import algorithms, base
+from deap import base, tools
 
 from gpnas.errors import InvalidCandidate
-from gpnas.evaluation.evaluator import Evaluator
-from gpnas.evaluation.genome import Genome
-from gpnas.evaluation.journal import Trial
-from gpnas.evaluation.objectives import Fitness
+from gpnas.methods import populations
+from gpnas.methods.evaluator import Evaluator
+from gpnas.methods.genome import Genome
 from gpnas.methods.guard import Guard
 from gpnas.methods.morphism import history as histories
 from gpnas.methods.morphism.controller import BREACH_REWARD, Controller, Decision, reward, stretch
@@ -22,6 +21,8 @@ from gpnas.methods.morphism.settings import MorphismSettings, Scale
 from gpnas.methods.morphism.start import first_network, recipe_of, variants
 from gpnas.methods.preparation import Preparations
 from gpnas.registry import Catalogue
+from gpnas.search.objectives import Fitness
+from gpnas.search.trial import GRADIENT, Trial
 from gpnas.spec.candidate import Candidate
 
 PREPARING_TRIES, RANDOM_EDITS = 20, (1, 4)
@@ -29,8 +30,8 @@ PREPARING_TRIES, RANDOM_EDITS = 20, (1, 4)
 
 class Individual(Genome):
     def __init__(self, history: History, objectives: int, origin: str) -> None:
-        self.history, self.origin, self.fitness = history, origin, Fitness(objectives)
-        self.operators: list[str] = []
+        self.history, self.fitness = history, Fitness(objectives)
+        self.born(origin)
         self.accuracy: float | None = None  # when it was last evaluated, or else its parent's
         self.decision: Decision | None = None
         self.reward = 0.0
@@ -44,14 +45,11 @@ class Individual(Genome):
     def labels(self) -> Sequence[str]:
         return self.history.morph.labels
 
-    def lineage(self) -> tuple[str, list[str]]:
-        return self.origin, self.operators
-
     def become(self, history: History, operator: str, decision: Decision | None = None) -> None:
         # A child that is mated and then mutated cannot tell the controller what its edit alone was worth.
         judged = self.fitness.valid or not self.operators
         self.operators = [operator] if judged else [*self.operators, operator]
-        self.history, self.origin, self.decision = history, "evolved", decision if judged else None
+        self.history, self.decision = history, decision if judged else None
         self.stretch, self.reward, self.notes = 1.0, 0.0, {}
         del self.fitness.values
 
@@ -60,7 +58,7 @@ class Prometheus:
     def __init__(self, settings: MorphismSettings, catalogue: Catalogue, evaluator: Evaluator) -> None:
         self.settings, self.evaluator = settings, evaluator
         self.preparations, self.chain = Preparations(catalogue), settings.selection == "paper"
-        self.starters = [self.parse(text) for text in settings.seeds or [str(first_network(settings, evaluator))]]
+        self.starters = populations.parse_seeds(settings.seeds or [str(first_network(settings, evaluator))], self.parse)
         self.first = self.starters[0].history
         parameters = evaluator.plan(self.first.morph.candidate).parameters
         scale = Scale.fit(settings, parameters, evaluator.limits.parameters)
@@ -74,7 +72,7 @@ class Prometheus:
         self.stagnated = False
         evaluator.on_generation = self.learn
 
-    def parse(self, text: str) -> Individual:
+    def parse(self, text: str | ast.expr) -> Individual:
         """A hand-written history. Raises UserError if it is malformed or breaks a limit."""
         individual = self._new(histories.read(text, self.preparations, recipe_of(self.settings)), "seed")
         self.evaluator.vet(individual.candidate(), inf)
@@ -90,11 +88,6 @@ class Prometheus:
             return self._new(history, "random")
 
         return self.guard.draw(draw)
-
-    def population(self, n: int | None = None) -> list[Individual]:
-        n = (1 if self.chain else len(self.starters)) if n is None else n
-        people = [self._new(starter.history, "seed") for starter in self.starters[:n]]
-        return people + [self.individual() for _ in range(n - len(people))]
 
     def mate(self, first: Individual, second: Individual) -> tuple[Individual, Individual]:
         for child, history in zip((first, second), histories.swap_stages(first.history, second.history), strict=True):
@@ -117,7 +110,7 @@ class Prometheus:
                 if decision:
                     self.controller.reward(decision, 0.0, failed=True)
                 continue
-            trial = self.evaluator.as_measured(trial) if self.chain else trial
+            trial = trial if self.chain else trial.on_merit()
             individual.accuracy = accuracy = 1 - self.evaluator.objectives.error(trial)
             accuracies.append(accuracy)
             self.controller.observe(trial.validation["loss"], accuracy, trial.parameters)
@@ -175,24 +168,27 @@ class Prometheus:
 
 
 def check(settings: MorphismSettings, catalogue: Catalogue, *_: object) -> None:
-    for text in settings.seeds or ():
-        histories.read(text, Preparations(catalogue), recipe_of(settings))
+    preparations = Preparations(catalogue)
+    populations.parse_seeds(settings.seeds, lambda text: histories.read(text, preparations, recipe_of(settings)))
 
 
 def make_toolbox(settings: MorphismSettings, catalogue: Catalogue, evaluator: Evaluator) -> base.Toolbox:
     method, toolbox = Prometheus(settings, catalogue, evaluator), evaluator.toolbox()
     toolbox.controller = method.controller
-    for name in ("parse", "individual", "population", "mutate"):
+    for name in ("parse", "individual", "mutate"):
         toolbox.register(name, getattr(method, name))
+    size = 1 if method.chain else len(method.starters)
+    populations.register_population(toolbox, method.starters, size, lambda _: toolbox.individual())
+    toolbox.register("select_parents", tools.selRandom)
     toolbox.register("mate", method.guard(method.mate))
     if method.chain:
         toolbox.register("select", method.follow_chain)
     return toolbox
 
 
-def evolve(settings: MorphismSettings, toolbox: base.Toolbox, brood: int) -> None:
+def evolve(settings: MorphismSettings, toolbox: base.Toolbox, least_offspring: int) -> None:
     """Runs until the evaluator raises BudgetSpent. The paper's chain is a population of one, with one child."""
     people, chain = toolbox.population(), settings.selection == "paper"
-    sizes = (1, 1) if chain else (settings.population, settings.offspring or brood)
+    sizes = (1, 1) if chain else (settings.population, settings.offspring or least_offspring)
     mating = 0 if chain or len(people) < 2 else settings.mating
-    algorithms.eaMuPlusLambda(people, toolbox, *sizes, mating, 1 - mating, maxsize - 1, verbose=False)
+    populations.mu_plus_lambda(toolbox, people, {GRADIENT: sizes}, mating, wait=chain)

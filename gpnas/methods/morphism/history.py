@@ -96,9 +96,9 @@ def block_label(stage: int, block: int) -> str:
     return f"{stage}.{block}"
 
 
-def read(text: str, preparations: Preparations, recipe: Recipe) -> History:
+def read(source: str | ast.expr, preparations: Preparations, recipe: Recipe) -> History:
     """The inverse of `str`. Nothing is evaluated."""
-    call, *more = split(text)
+    call, *more = split(text := source if isinstance(source, str) else ast.unparse(source))
     if more or _callee(call) != "morph" or not isinstance(call, ast.Call) or not 4 <= len(call.args) <= MAX_EDITS:
         raise UserError(f"expected {FORM}, not {text.strip()[:60]!r}")
     (resolution,), widths = _numbers(call.args[2:3]), _numbers(getattr(call.args[3], "elts", []))

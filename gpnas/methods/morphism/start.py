@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpnas.errors import InvalidCandidate
-from gpnas.evaluation.evaluator import Evaluator
+from gpnas.methods.evaluator import Evaluator
 from gpnas.methods.morphism.history import Edit, History
 from gpnas.methods.morphism.settings import MorphismSettings
 from gpnas.methods.preparation import Preparation
@@ -27,7 +27,7 @@ def recipe_of(settings: MorphismSettings) -> Recipe:
 
 
 def first_network(settings: MorphismSettings, evaluator: Evaluator) -> History:
-    schedule, fitting, refusal = evaluator.schedule, None, None
+    rungs, fitting, refusal = evaluator.rungs, None, None
     longest = max(evaluator.planner.image[:2])
     for side, width in (*SIZES, *TINY_SIZES):
         if fitting and (side, width) in TINY_SIZES:
@@ -41,7 +41,7 @@ def first_network(settings: MorphismSettings, evaluator: Evaluator) -> History:
             refusal = error
             continue
         fitting = history
-        if ROOM_TO_GROW * schedule.strain(plan) <= 1:
+        if ROOM_TO_GROW * rungs.strain(plan) <= 1:
             break
     if fitting is None:
         raise InvalidCandidate(f"the first network cannot be used: {refusal}")

@@ -5,14 +5,13 @@ import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import count, cycle, islice
 from math import ceil, inf, log2, prod
 
-from deap import algorithms, base
+from deap import base
 
-from gpnas.evaluation.evaluator import Evaluator
-from gpnas.evaluation.genome import Genome
-from gpnas.evaluation.objectives import Fitness
+from gpnas.methods import populations
+from gpnas.methods.evaluator import Evaluator
+from gpnas.methods.genome import Genome
 from gpnas.methods.guard import Guard
 from gpnas.methods.sane import operators
 from gpnas.methods.sane.phenotype import grow
@@ -20,9 +19,9 @@ from gpnas.methods.sane.settings import SaneSettings
 from gpnas.methods.sane.space import Body, CellSpace
 from gpnas.methods.sane.strategy import Strategy
 from gpnas.registry import Catalogue
+from gpnas.search.objectives import Fitness
 from gpnas.spec.candidate import Candidate
 from gpnas.spec.morphisms import Morph
-from gpnas.trees.seeds import read_seeds
 
 AUGMENTATIONS = ("flip", "shift", "mirror", "dihedral")  # of the first classifiers, since a flip may change the class
 
@@ -30,7 +29,7 @@ AUGMENTATIONS = ("flip", "shift", "mirror", "dihedral")  # of the first classifi
 class Individual(Genome):
     def __init__(self, body: Body, grow: Callable[[Body], Morph], objectives: int) -> None:
         self.body, self.fitness, self._grow = body, Fitness(objectives), grow
-        self.origin, self.operators = "seed", list[str]()
+        self.born("seed")
 
     def __str__(self) -> str:
         return str(self.body)
@@ -41,13 +40,10 @@ class Individual(Genome):
     def labels(self) -> Sequence[str]:
         return self._grow(self.body).labels
 
-    def lineage(self) -> tuple[str, list[str]]:
-        return self.origin, self.operators
-
     def become(self, body: Body, operator: str) -> None:
         if body != self.body:
             self.operators = [*([] if self.fitness.valid else self.operators), operator]
-            self.body, self.origin, self.notes = body, "evolved", {}
+            self.body, self.notes = body, {}
             del self.fitness.values
 
 
@@ -66,7 +62,7 @@ class Sane:
         if planner.task.name == "generation" and not settings.organs:
             minimal = [_sized(body, max(planner.image[:2]), min(planner.image[:2])) for body in minimal]
         texts = [str(body) for body in minimal]
-        self.starters = [self.parse(text).body for text in _seeds(settings) or texts]
+        self.starters = populations.parse_seeds(settings.seeds or texts, self.parse)
 
     def parse(self, text: str | ast.expr) -> Individual:
         """A hand-written genotype. Raises UserError if it is malformed, cannot be built or breaks a limit."""
@@ -75,11 +71,7 @@ class Sane:
         return individual
 
     def individual(self) -> Individual:
-        return self._new(self.starters[0])
-
-    def population(self, n: int | None = None) -> list[Individual]:
-        n = max(self.settings.initial, len(self.starters)) if n is None else n
-        return list(map(self._new, islice(cycle(self.starters), n)))
+        return self._new(self.starters[0].body)
 
     def mutate(self, individual: Individual) -> tuple[Individual]:
         """The chances are independent. The guard draws again if none came up."""
@@ -106,14 +98,15 @@ class Sane:
 
 def check(settings: SaneSettings, chosen: Catalogue, catalogue: Catalogue, task: str) -> None:
     space = CellSpace(settings, task, catalogue, chosen)
-    for text in _seeds(settings):
-        space.read(text)
+    populations.parse_seeds(settings.seeds, space.read)
 
 
 def make_toolbox(settings: SaneSettings, catalogue: Catalogue, evaluator: Evaluator) -> base.Toolbox:
     method, toolbox, guard = Sane(settings, catalogue, evaluator), evaluator.toolbox(), Guard(evaluator)
-    for name in ("parse", "individual", "population", "distance"):
+    for name in ("parse", "individual", "distance"):
         toolbox.register(name, getattr(method, name))
+    starters, size = method.starters, max(settings.initial, len(method.starters))
+    populations.register_population(toolbox, starters, size, lambda at: toolbox.clone(starters[at % len(starters)]))
     toolbox.register("mutate", guard(method.mutate))
     toolbox.register("mate", guard(method.mate))
     if settings.selection == "paper":
@@ -124,13 +117,13 @@ def make_toolbox(settings: SaneSettings, catalogue: Catalogue, evaluator: Evalua
     return toolbox
 
 
-def evolve(settings: SaneSettings, toolbox: base.Toolbox, brood: int) -> None:
+def evolve(settings: SaneSettings, toolbox: base.Toolbox, least_offspring: int) -> None:
     """Runs until the goal, the last generation, or the evaluator raises BudgetSpent."""
-    toolbox.strategy.brood = brood
-    for _ in islice(count(), settings.generations):
-        algorithms.eaGenerateUpdate(toolbox, 1, verbose=False)
-        if toolbox.strategy.satisfied:
-            break
+    toolbox.strategy.least_offspring = least_offspring
+    strategy, last = toolbox.strategy, settings.generations or inf
+    populations.generate_update(
+        toolbox, lambda count: strategy.satisfied or count >= last, settings.selection == "paper"
+    )
 
 
 def _sized(body: Body, longer: int, shorter: int) -> Body:
@@ -139,7 +132,3 @@ def _sized(body: Body, longer: int, shorter: int) -> Body:
         cells = ceil(log2(longer)) - 3 if organ == "generator" else min(ceil(log2(longer)) - 3, int(log2(shorter)) - 1)
         body = body.with_strand(organ, [first, *[last] * cells])
     return body
-
-
-def _seeds(settings: SaneSettings) -> list[ast.expr]:
-    return [text for source in settings.seeds or () for text in read_seeds(source)]

@@ -7,7 +7,7 @@ from typing import Any
 
 from deap import base
 
-from gpnas.evaluation.evaluator import Evaluator
+from gpnas.methods.evaluator import Evaluator
 from gpnas.methods.guard import Guard
 from gpnas.methods.sane.settings import SaneSettings
 from gpnas.methods.sane.species import Pace, Speciation, quotas
@@ -24,7 +24,7 @@ class Strategy:
         self.speciation, self.pace = Speciation(toolbox.distance, settings.distance), Pace(settings)
         self.population: list[Any] = []
         self.species_limit = min(settings.species, settings.ceiling)
-        self.brood = 1  # the fewest clones in a generation, to keep the workers busy
+        self.least_offspring = 1  # the fewest clones in a generation, to keep the workers busy
         self.best, self.satisfied = inf, False
 
     def generate(self) -> list[Any]:
@@ -42,6 +42,9 @@ class Strategy:
         return sorted(chosen, key=people.index)
 
     def update(self, trained: Sequence[Any]) -> None:
+        members = [one for species in self.speciation.species for one in species.members]
+        if late := [one for one in trained if one not in members]:  # they were still training when their places went
+            self.speciation.divide([*members, *late])
         leader = min(trained, key=_error, default=None)
         if improved := leader is not None and _error(leader) < self.best:
             self.best = _error(leader)
@@ -60,7 +63,7 @@ class Strategy:
     def _breed(self) -> list[Any]:
         """Parents and offspring together."""
         for _ in range(BREEDING_TRIES):
-            copies = max(self.pace.clones, ceil(self.brood / len(self.population)))
+            copies = max(self.pace.clones, ceil(self.least_offspring / len(self.population)))
             offspring = [self.toolbox.clone(one) for one in self.population * copies]
             for _ in range(self.pace.rounds):
                 self._vary(offspring)
@@ -90,7 +93,7 @@ class Strategy:
         fewest, goal = self.settings.fewest_species, self.settings.goal
         if fewest and self.species_limit > fewest:
             self.species_limit -= 1
-        for trial in self.evaluator.complete([self.evaluator.identify(leader)]):
+        if trial := self.evaluator.complete(self.evaluator.identify(leader)):
             self.satisfied |= goal is not None and self.evaluator.objectives.values(trial)[0] < goal
 
     def _known(self, individual: Any) -> bool:

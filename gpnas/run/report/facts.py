@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
@@ -9,18 +10,18 @@ from itertools import groupby
 from statistics import mean
 from typing import Any
 
-from gpnas.evaluation.heredity import on_merit
-from gpnas.evaluation.journal import Trial, read_trials
-from gpnas.evaluation.schedule import SCREEN
-from gpnas.run.directory import Result, RunDirectory
+from gpnas.execution.journal import read_trials
+from gpnas.files import read_versioned
+from gpnas.run.directory import Member, Result, RunDirectory
+from gpnas.search.trial import SCREEN, Trial
 from gpnas.spec.candidate import Candidate, Step
-from gpnas.spec.scores import leading
-from gpnas.spec.tasks import LOSSES
+from gpnas.spec.scores import LOSSES, leading
 from gpnas.training.jobs import GALLERY
 
 COMPARTMENTS = ("susceptible", "infected", "hospitalised", "recovered", "vaccinated", "dead", "quarantined")
 MOST_EXPRESSIONS = 2000  # the best trials keep their text, so that the file stays small
 LEAST_USES = 2
+CALLED = re.compile(r"\w+(?=\()")
 
 
 def gather(result: Result, run: RunDirectory) -> dict[str, Any]:
@@ -28,9 +29,9 @@ def gather(result: Result, run: RunDirectory) -> dict[str, Any]:
     score = leading(result.best.validation, [name for name in result.objectives if name != "loss"])
     sign = -1 if score in LOSSES else 1
     scored = [trial for trial in trials if not trial.error]
-    merit = {one.id: sign * on_merit(one).validation[score] for one in scored if one.rung == SCREEN}
+    merit = {one.id: sign * one.on_merit().validation[score] for one in scored if one.rung == SCREEN}
     screened = sorted((one for one in trials if one.rung == SCREEN), key=lambda trial: trial.number)
-    candidates = {trial.id: Candidate.from_json(trial.candidate) for trial in screened}
+    candidates = {trial.id: trial.candidate for trial in trials if trial.candidate}
     worded = set(sorted(merit, key=merit.__getitem__)[-MOST_EXPRESSIONS:])
     return {
         **{key: value for key, value in result.to_json().items() if key not in ("best", "front")},
@@ -39,7 +40,7 @@ def gather(result: Result, run: RunDirectory) -> dict[str, Any]:
         "front": [
             {
                 **asdict(member),
-                "diagram": _diagram(candidates[member.id]),
+                "diagram": _diagram(Candidate.from_json(candidates.get(member.id) or _saved_candidate(result, member))),
                 "figures": figures,
                 "headlines": result.headlines(member),
             }
@@ -50,10 +51,14 @@ def gather(result: Result, run: RunDirectory) -> dict[str, Any]:
         ],
         "expressions": {trial.id: trial.expression[:2000] for trial in screened if trial.id in worded},
         "operators": _operators(screened, merit),
-        "primitives": _primitives(candidates, merit),
+        "primitives": _primitives(screened, merit),
         "failures": Counter(trial.error[:300] for trial in trials if trial.error).most_common(20),
         "views": list(_views(screened)),
     }
+
+
+def _saved_candidate(result: Result, member: Member) -> dict[str, Any]:
+    return read_versioned(result.directory / member.path / "pipeline.json")["candidate"]
 
 
 def _diagram(candidate: Candidate) -> dict[str, Any]:
@@ -87,12 +92,16 @@ def _operators(screened: Sequence[Trial], merit: dict[str, float]) -> list[list[
     return sorted(rows, key=lambda row: (-row[2], -row[1], row[0]))
 
 
-def _primitives(candidates: dict[str, Candidate], merit: dict[str, float]) -> list[list[Any]]:
+def _primitives(screened: Sequence[Trial], merit: dict[str, float]) -> list[list[Any]]:
     """Each one's uses, and how far the mean score of candidates with it lies from that of those without."""
     users = defaultdict(list)
-    for name, value in merit.items():
-        for op in {step.op for step in candidates[name].steps} | {layer.op for layer in candidates[name].layers}:
-            users[op].append(value)
+    for trial in (trial for trial in screened if trial.id in merit):
+        if candidate := trial.candidate and Candidate.from_json(trial.candidate):
+            ops = {step.op for step in candidate.steps} | {layer.op for layer in candidate.layers}
+        else:
+            ops = set(CALLED.findall(trial.expression))
+        for op in ops:
+            users[op].append(merit[trial.id])
     total = sum(merit.values())
     rows = [
         [op, len(own), sum(own) / len(own) - (total - sum(own)) / (len(merit) - len(own))]

@@ -1,1 +1,0 @@
-"""The evaluator that all methods share."""

@@ -1,0 +1,1 @@
+"""Runs a job somewhere, and journals it. It makes no decision."""

@@ -1,0 +1,1 @@
+"""The closed-form scorer, in NumPy and SciPy alone."""

@@ -1,0 +1,76 @@
+"""The error to expect of a longer training, or of more images: a power law, fitted to this run's promotions."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from math import exp, expm1, log, sqrt
+
+from gpnas.search.objectives import Objectives
+from gpnas.search.rungs import GROWTH, Rungs
+from gpnas.search.trial import CLOSED_FORM, PLAYOFF, Entry, Order, Trial
+from gpnas.spec.plan import Plan
+from gpnas.spec.scores import ERRORS
+
+PRIOR_SLOPE = 0.2  # it counts for as much as one promotion
+REPEATS = 15  # epochs after which augmented images have little left to teach (Muennighoff et al., 2023)
+DEEP = 4  # weighted operations in a row; a shallower network levels off sooner
+
+
+def kind_of(entry: Entry) -> str:
+    """Each kind learns at its own rate."""
+    return entry.scorer if entry.scorer == CLOSED_FORM else "pretrained" if entry.pretrained else "from scratch"
+
+
+class Forecast:
+    def __init__(self, rungs: Rungs, objectives: Objectives, plan_of: Callable[[Entry], Plan]) -> None:
+        self.rungs, self.objectives, self.plan_of = rungs, objectives, plan_of
+        prior = PRIOR_SLOPE * rungs.task.learning
+        self._sums: defaultdict[str, tuple[float, float]] = defaultdict(lambda: (prior * log(GROWTH), log(GROWTH)))
+        self._ahead: dict[tuple[str, float], float] = {}
+
+    def slope(self, entry: Entry) -> float:
+        fallen, grown = self._sums[kind_of(entry)]
+        return max(0.0, fallen / grown)
+
+    def learn(self, earlier: Trial, later: Trial) -> None:
+        """From two trials of one candidate."""
+        if (grown := self._growth(self.plan_of(later), _amount(earlier), _amount(later))) > 0:
+            before, after = (self.objectives.error(one) + 1 / _scored(earlier) for one in (earlier, later))
+            sums = self._sums[kind_of(later)]
+            self._sums[kind_of(later)] = sums[0] + log(before / after), sums[1] + grown
+
+    def __call__(self, trial: Trial, work: float) -> float:
+        """After that much more work. It starts a standard error up, so that luck on few images counts for less."""
+        if (key := (trial.name, work)) not in self._ahead:
+            plan, rungs = self.plan_of(trial), self.rungs
+            testing = rungs.tested(plan) * plan.cost.per_prediction
+            final = rungs.final(plan, max(work - testing, work / GROWTH), trial.images)
+            reach = final.images if plan.branches else _amount(trial) + final.samples // (rungs.folds + 1)
+            self._ahead[key] = max(0.0, self._growth(plan, _amount(trial), reach)) * (not rungs.epochs)
+        error = self.objectives.error(trial)
+        if self.objectives.error_name in ERRORS:
+            error += sqrt((error * (1 - error) + 1 / _scored(trial)) / _scored(trial))
+        return error * exp(-self.slope(trial) * self._ahead[key])
+
+    def head_start(self, order: Order, samples: int, age: int) -> float:
+        """How many times its error would have been, had it started from scratch and trained for its rung's length."""
+        if order.rung >= PLAYOFF or order.plan.branches:
+            return 1.0
+        usual = min(samples, self.rungs.fidelity(order.plan, order.rung).samples)
+        if not age and samples <= usual + order.plan.candidate.recipe.batch_size:
+            return 1.0
+        return round(exp(order.slope * self._growth(order.plan, usual, age + samples)), 4)
+
+    def _growth(self, plan: Plan, amount: float, more: float) -> float:
+        """In log images, or for a training in log samples that are still worth something."""
+        if plan.branches:
+            return log(more / amount)
+        most = self.rungs.sizes["train"] * REPEATS / (GROWTH if plan.candidate.recipe.augmentation == "none" else 1)
+        return log(expm1(-more / most) / expm1(-amount / most)) * (1 + min(plan.depth, DEEP)) / (1 + DEEP)
+
+
+def _amount(trial: Trial) -> int:
+    return max(1, trial.images if trial.scorer == CLOSED_FORM else trial.age + trial.samples)
+
+
+def _scored(trial: Trial) -> int:
+    return trial.validation.get("images") or max(1, trial.images)
