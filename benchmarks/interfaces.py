@@ -27,7 +27,7 @@ MODEL = "learner(image, conv_block(residual(conv_block(residual(conv_block(data,
 LOAD = """
 import sys, tempfile, pathlib
 from gpnas.data import dataset, settings
-from gpnas.spec.tasks import CLASSIFICATION
+from gpnas.tasks.classification import TASK as CLASSIFICATION
 options = CLASSIFICATION, settings.DataSettings(), 0
 with tempfile.TemporaryDirectory() as folder:
     dataset.prepare(dataset.read(sys.argv[1], *options), *options, pathlib.Path(folder))
@@ -147,7 +147,7 @@ def crowd(out: Path) -> None:
         jobs, pace = [], 1.0
 
         def train(self, job):
-            return super().train(job) if job.checkpoint[-1] in "01" else fake_training(job, self.place)
+            return super().train(job) if job.checkpoint[-1] in "01" else fake_training(job, self.context)
 
     with patch("gpnas.run.session.Pool", Sleeping):
         result = gpnas.search(

@@ -19,12 +19,13 @@ from gpnas import config
 from gpnas.data.dataset import Dataset, prepare, read
 from gpnas.data.pipeline import preprocess, stages
 from gpnas.data.pretrained import locate
-from gpnas.execution.journal import Trial, read_trials
+from gpnas.execution.journal import read_trials
 from gpnas.registry import built_in
+from gpnas.search.trial import Trial
 from gpnas.spec.candidate import Candidate
 from gpnas.spec.plan import Planner
 from gpnas.spec.steps import fit_step
-from gpnas.spec.tasks import CLASSIFICATION
+from gpnas.tasks.classification import TASK as CLASSIFICATION
 from gpnas.training.environment import start_keras
 
 

@@ -26,7 +26,7 @@ from search import measure
 from gpnas.data.dataset import prepare, read
 from gpnas.data.settings import DataSettings
 from gpnas.execution.journal import read_trials
-from gpnas.spec.tasks import CLASSIFICATION
+from gpnas.tasks.classification import TASK as CLASSIFICATION
 
 SCRATCH, ALONE = ["--set", "backbones=[]"], ["--set", "gp={generations: 0, newcomers: 0}"]
 OURS = {"gpnas": [], "random": ["--method", "random"], "seeds": ALONE}

@@ -18,7 +18,8 @@ from gpnas.data.images import as_stack, to_unit
 from gpnas.data.pretrained import locate
 from gpnas.registry import built_in
 from gpnas.run.directory import Result
-from gpnas.spec.tasks import FID_BACKBONE, FRAME_PREDICTION
+from gpnas.spec.scores import FID_BACKBONE
+from gpnas.tasks.frame_prediction import TASK as FRAME_PREDICTION
 from gpnas.training.environment import start_keras
 from gpnas.training.metrics import frame_errors, frame_scores
 

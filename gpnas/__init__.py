@@ -1,7 +1,9 @@
 """Neural architecture search for DEAP: labelled images in, a Pareto front of trained models out."""
 
+import sys
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -22,6 +24,16 @@ __all__ = [
 _root = Path(__file__).parent.parent
 if not (Path(__file__).parent / "primitives").is_dir():
     __path__.append(str(_root))
+
+
+class _Package(ModuleType):
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Importing the subpackage `search` would put it in the place of the function."""
+        if name != "search" or not isinstance(value, ModuleType):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package
 
 
 def __getattr__(name: str) -> Any:

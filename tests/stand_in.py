@@ -19,7 +19,10 @@ class JobRunner:
 
 
 def work():
-    sys.modules["gpnas.execution.job_runner"], worker.start_keras = SimpleNamespace(JobRunner=JobRunner), lambda **_: None
+    sys.modules["gpnas.execution.job_runner"], worker.start_keras = (
+        SimpleNamespace(JobRunner=JobRunner),
+        lambda **_: None,
+    )
     worker.main()
 
 

@@ -20,8 +20,9 @@ from gpnas import plugins
 from gpnas.execution.hardware import Hardware
 from gpnas.execution.pool import Done
 from gpnas.files import atomic
-from gpnas.spec.steps import probe_step
-from gpnas.training.jobs import Device, Trained, TrialFailed
+from gpnas.spec.fidelity import Fidelity
+from gpnas.spec.steps import probe_step, reads_labels
+from gpnas.training.jobs import Device, Trained, TrainJob, TrialFailed
 
 ROOT = Path(__file__).parent.parent
 GPNAS = [sys.executable, "-m", "gpnas"]
@@ -108,6 +109,8 @@ def outcome(run):
 def fake_training(job, context):
     """Accuracy grows with convolution blocks, size and training."""
     plan, fidelity = job.plan, job.fidelity
+    if plan.branches:
+        return fake_solving(job, context)
     blocks = sum(
         layer.op in ("conv_block", "residual", "convolution", "penalised_conv") for layer in plan.candidate.layers
     )
@@ -121,10 +124,27 @@ def fake_training(job, context):
     return Trained(scores, fidelity.images, fidelity.samples, {"train": 0.001}, job.age)
 
 
+def fake_solving(job, context):
+    """Accuracy grows with branches and images."""
+    merit = (2 + math.log(len(job.plan.branches)) + int(job.plan.id, 16) % 100 / 300) * job.fidelity.images**0.2
+    scores = {"accuracy": 1 - 2 / merit, "balanced_accuracy": 1 - 2 / merit, "loss": 1 / merit}
+    scores |= dict.fromkeys(context.measures, job.plan.macs / 100000.0)
+    if job.fidelity.final:
+        with atomic(context.checkpoints / f"{job.checkpoint}.npz") as partial:
+            np.savez(partial, **scores)
+    return Trained(scores, job.fidelity.images, 0, {"solve": 0.001})
+
+
 def fake_shipping(job, context):
     job.folder.mkdir(parents=True, exist_ok=True)
+    (job.folder / "pipeline.json").write_text(json.dumps({"format": 1, "candidate": job.plan.candidate.to_json()}))
+    splits = ["validation", *["test"] * bool(job.tested)]
+    if not job.checkpoint:
+        return dict.fromkeys(
+            splits, fake_solving(TrainJob(job.plan, Fidelity(job.images, 0, 0), 0, ""), context).validation
+        )
     with np.load(context.checkpoints / f"{job.checkpoint}.npz") as scores:
-        return {split: {name: float(value) for name, value in scores.items()} for split in job.splits}
+        return {split: {name: float(value) for name, value in scores.items()} for split in splits}
 
 
 class FakePool:
@@ -179,6 +199,9 @@ class FakePool:
     def ship(self, job):
         self.jobs.append(job)
         return fake_shipping(job, self.context)
+
+    def probe_labels(self, op, params, shapes):
+        return reads_labels(plugins.load(self.context.plugins)[op], params, shapes)
 
     def probe_step(self, op, params, shapes):
         return probe_step(plugins.load(self.context.plugins)[op], params, shapes)

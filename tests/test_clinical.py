@@ -7,9 +7,9 @@ import pytest
 from sklearn import metrics
 
 from gpnas.errors import UserError
-from gpnas.search.objectives import default_objectives
 from gpnas.run.directory import Member
 from gpnas.run.shipping import ignored_classes
+from gpnas.search.objectives import default_objectives
 from gpnas.training.clinical import Sample, positive_class, report
 
 

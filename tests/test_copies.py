@@ -13,7 +13,7 @@ from gpnas.data import near_copies
 from gpnas.data.dataset import prepare, read
 from gpnas.data.settings import DataSettings
 from gpnas.data.survey import Survey
-from gpnas.spec.tasks import CLASSIFICATION
+from gpnas.tasks.classification import TASK as CLASSIFICATION
 
 OPTIONS = CLASSIFICATION, DataSettings(), 0
 PHOTOS = photos(60, 96)

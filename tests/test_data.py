@@ -15,7 +15,7 @@ from gpnas.data.decoding import decode
 from gpnas.data.image_files import list_inputs
 from gpnas.data.settings import DataSettings
 from gpnas.errors import UserError
-from gpnas.spec.tasks import CLASSIFICATION
+from gpnas.tasks.classification import TASK as CLASSIFICATION
 
 SPLITS = ("train", "validation", "test")
 

@@ -21,7 +21,7 @@ from gpnas.data.decoding import decode
 from gpnas.data.images import as_images, read_blocks, to_unit
 from gpnas.data.settings import DataSettings
 from gpnas.errors import UserError
-from gpnas.spec.tasks import CLASSIFICATION
+from gpnas.tasks.classification import TASK as CLASSIFICATION
 
 PHOTO = photos(1, 64)[0][:48]
 DEEP = PHOTO * np.uint16(16) + 3

@@ -11,14 +11,14 @@ from support import journal, shapes
 import gpnas
 from gpnas.errors import UserError
 from gpnas.execution.journal import read_trials
-from gpnas.search.objectives import Fitness, Objectives
 from gpnas.methods.eosa import bscb, epidemic, rank, rewards
 from gpnas.methods.eosa.phenotype import build
 from gpnas.methods.eosa.settings import EosaSettings
 from gpnas.methods.preparation import Preparations
 from gpnas.registry import built_in
+from gpnas.search.objectives import Fitness, Objectives
 from gpnas.spec.plan import Planner
-from gpnas.spec.tasks import CLASSIFICATION
+from gpnas.tasks.classification import TASK as CLASSIFICATION
 from gpnas.trees.seeds import read_seeds
 
 SMALL = (

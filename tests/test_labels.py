@@ -16,7 +16,7 @@ from gpnas.data.dataset import prepare, read
 from gpnas.data.image_files import find_images
 from gpnas.data.settings import DataSettings
 from gpnas.errors import UserError
-from gpnas.spec.tasks import CLASSIFICATION
+from gpnas.tasks.classification import TASK as CLASSIFICATION
 
 OPTIONS = CLASSIFICATION, DataSettings(), 0
 IMAGES, LABELS = shapes(12)

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 from deap import algorithms
+from gpnas.evaluation import hardware, process
 from support import TINY, FakePool, journal, shapes
 
 import gpnas
 from gpnas import memory
-from gpnas.evaluation import hardware, process
 from gpnas.execution.hardware import Gpu, Hardware
 from gpnas.execution.pool import Pool
 from gpnas.training import backend, jobs
@@ -131,7 +131,7 @@ def test_latency_is_timed_on_the_cpu(tmp_path, monkeypatch):
     from test_training import Bench
 
     bench, seen = Bench(tmp_path), []
-    bench.runner.place = replace(bench.runner.place, measures=("latency",))
+    bench.runner.context = replace(bench.runner.context, measures=("latency",))
     monkeypatch.setattr(backend, "_finds_gpu", lambda: True)
     monkeypatch.setattr(bench.runner, "_latency", lambda model: seen.append(backend.has_gpu()) or 1.0)
     bench.train(TINY, 1)

@@ -11,7 +11,6 @@ from deap import algorithms
 from support import journal, shapes
 
 import gpnas
-from gpnas.search.rungs import Rungs
 from gpnas.methods.morphism import history as histories
 from gpnas.methods.morphism.controller import Controller, annealed, reward, stretch
 from gpnas.methods.morphism.history import Edit
@@ -20,6 +19,7 @@ from gpnas.methods.morphism.policy import HEADS, Policy, Situation, a2c_loss
 from gpnas.methods.morphism.settings import MorphismSettings, Scale
 from gpnas.methods.preparation import Preparations
 from gpnas.registry import built_in
+from gpnas.search.rungs import Rungs
 from gpnas.spec.candidate import Recipe
 from gpnas.spec.plan import Planner
 from gpnas.training.jobs import TrainJob

@@ -17,7 +17,7 @@ from gpnas.data.settings import DataSettings
 from gpnas.data.splits import hold_out
 from gpnas.errors import UserError
 from gpnas.methods import METHODS
-from gpnas.spec.tasks import CLASSIFICATION
+from gpnas.tasks.classification import TASK as CLASSIFICATION
 
 SHARED = ROOT.parent / "shared/data"
 RNG = np.random.default_rng(0)

@@ -20,7 +20,7 @@ from gpnas.data.decoding import decode
 from gpnas.data.image_files import find_images
 from gpnas.data.settings import DataSettings
 from gpnas.errors import UserError
-from gpnas.spec.tasks import CLASSIFICATION
+from gpnas.tasks.classification import TASK as CLASSIFICATION
 
 RAMP = np.dstack([*np.meshgrid(np.arange(0, 240, 10), np.arange(0, 160, 10)), np.full((16, 24), 90)]).astype(np.uint8)
 

@@ -17,7 +17,7 @@ from gpnas.methods.sane.space import CellSpace
 from gpnas.methods.sane.species import Pace, Speciation, quotas
 from gpnas.registry import built_in
 from gpnas.spec.plan import Planner
-from gpnas.spec.tasks import TASKS
+from gpnas.tasks import TASKS
 from gpnas.training.jobs import TrainJob
 from gpnas.trees.seeds import seed_text
 

@@ -12,7 +12,7 @@ from support import TINY, journal, outcome, shapes
 
 import gpnas
 from gpnas.data.pretrained import WeightsUnavailable
-from gpnas.evaluation import finals, hardware, pool, process
+from gpnas.execution import hardware, pool, process
 from gpnas.methods import METHODS
 from gpnas.training import environment
 from gpnas.training.jobs import ShipJob, TrainJob

@@ -23,7 +23,8 @@ from gpnas.data.settings import DataSettings
 from gpnas.methods.sane.phenotype import grow
 from gpnas.registry import built_in
 from gpnas.spec.morphisms import labelled_origins
-from gpnas.spec.tasks import FRAME_PREDICTION, GENERATION
+from gpnas.tasks.frame_prediction import TASK as FRAME_PREDICTION
+from gpnas.tasks.generation import TASK as GENERATION
 from gpnas.training import frechet, trainer
 from gpnas.training.builder import Builder, count_parameters
 from gpnas.training.transfer import inherit

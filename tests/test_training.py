@@ -13,16 +13,18 @@ from support import TINY, shapes
 from gpnas.data.dataset import prepare, read
 from gpnas.data.settings import DataSettings
 from gpnas.errors import InvalidCandidate
+from gpnas.execution.job_runner import JobRunner
 from gpnas.registry import built_in
+from gpnas.spec.fidelity import Fidelity
 from gpnas.spec.plan import Planner
-from gpnas.spec.tasks import CLASSIFICATION, GENERATION
+from gpnas.tasks import open_model
+from gpnas.tasks.classification import TASK as CLASSIFICATION
+from gpnas.tasks.generation import TASK as GENERATION
 from gpnas.training import augment, backend, features, trainer
 from gpnas.training.builder import count_parameters
 from gpnas.training.calibration import Calibration
-from gpnas.training.jobs import Fidelity, Interrupted, ShipJob, TrainingSettings, TrainJob, TrialFailed, RunContext
-from gpnas.training.models import open_model
+from gpnas.training.jobs import Interrupted, RunContext, ShipJob, TrainingSettings, TrainJob, TrialFailed
 from gpnas.training.optimizers import OPTIMIZERS
-from gpnas.execution.job_runner import JobRunner
 from gpnas.trees.generator import generate
 from gpnas.trees.parser import parse
 from gpnas.trees.space import Space

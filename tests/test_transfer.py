@@ -11,9 +11,10 @@ from test_training import PSET, Bench
 
 from gpnas.data.images import to_unit
 from gpnas.errors import InvalidCandidate
-from gpnas.spec.morphisms import Morph, labelled_origins, likely_origins
+from gpnas.spec.fidelity import Fidelity
+from gpnas.spec.morphisms import Morph, Parent, labelled_origins, likely_origins
 from gpnas.training.features import Features
-from gpnas.training.jobs import Fidelity, Parent, TrainJob
+from gpnas.training.jobs import TrainJob
 from gpnas.training.transfer import inherit
 from gpnas.trees import operators
 from gpnas.trees.generator import generate

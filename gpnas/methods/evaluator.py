@@ -61,7 +61,7 @@ class Evaluator:
         self.objectives, self.limits = objectives, limits
         self.plan, self._plans = lru_cache(maxsize=1024)(planner.plan), dict[str, Plan]()
         promote = 0.0 if rungs.epochs else settings.promote
-        self.scheduler = Scheduler(rungs, objectives, self.plan_of, promote, executor.workers)
+        self.scheduler = Scheduler(rungs, objectives, self.plan_of, promote)
         self.finals = Finals(self.scheduler, cores, executor.pool.size, round)
         self.inheritance = Inheritance(self.scheduler, settings.inherit)
         executor.head_start = self.scheduler.forecast.head_start
@@ -78,7 +78,8 @@ class Evaluator:
         self._counts: Counter[str] = Counter()  # of the entries, by scorer
         self._journalled = {one.number: one.id for one in executor.journal.trials.values() if one.rung == SCREEN}
         self._hung: dict[str, str] = {}  # steps that are not tried again
-        self._barren, self._began, self._cutoff = 0, self.budget.elapsed, (-inf, inf)
+        self.barren = 0  # generations in a row that brought nothing new
+        self._began, self._cutoff = self.budget.elapsed, (-inf, inf)
 
     def toolbox(self) -> base.Toolbox:
         """For a method to add its operators to."""
@@ -128,7 +129,7 @@ class Evaluator:
         queues, counts, scheduler = self.scheduler.queues, self._counts, self.scheduler
         busy = {order.entry.scorer for order in scheduler.running.values()}
         scorers = [one for one in counts if not queues[one] and (scheduler.shortlists[one] or one not in busy)]
-        behind = self.budget.trials and 0 < counts[GRADIENT] < TRAINED * sqrt(counts.total()) and not self._barren
+        behind = self.budget.trials and 0 < counts[GRADIENT] < TRAINED * sqrt(counts.total()) and not self.barren
         return [one for one in scorers if one == GRADIENT or not behind]
 
     def drain(self) -> None:
@@ -192,7 +193,7 @@ class Evaluator:
         for individual in individuals:
             self._enter(individual, room)
         self.generation += 1
-        self._barren = 0 if len(self.entries) > before else self._barren + 1
+        self.barren = 0 if len(self.entries) > before else self.barren + 1
         screened, stepped = self.scheduler.trials[SCREEN], False
         try:
             if len(self.entries) >= room:
@@ -203,7 +204,7 @@ class Evaluator:
                     break
                 if not (stepped := self._step()):
                     raise BudgetSpent
-            if self.bounded and not stepped and (self._barren >= BARREN_GENERATIONS or self._is_late()):
+            if self.bounded and not stepped and (self.barren >= BARREN_GENERATIONS or self._is_late()):
                 raise BudgetSpent
         except BaseException as error:
             if not isinstance(error, BudgetSpent):

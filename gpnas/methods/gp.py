@@ -3,7 +3,6 @@
 import ast
 import random
 from collections.abc import Callable, Iterable, Sequence
-from copy import deepcopy
 from functools import wraps
 from math import inf
 from typing import Annotated, Any, Literal
@@ -28,7 +27,7 @@ from gpnas.trees.parser import parse
 from gpnas.trees.space import Space
 
 ROOTS = {GRADIENT: "learner", CLOSED_FORM: RIDGE}
-MOST_UNIONS = 5  # in an evolved tree; more branches cost time and text, and were no more accurate
+MOST_UNIONS = 4  # in an evolved tree; more branches cost time and text, and were no more accurate
 RATES = {
     # Table 2 of the paper.
     "crossover": 0.5, "crossover_ephemeral": 0.5, "headless_chicken": 0.1, "headless_chicken_ephemeral": 0.1,
@@ -263,16 +262,17 @@ def _apply(names: list[str], trees: Sequence[Any], toolbox: base.Toolbox) -> tup
 
 
 def _keeping_backbones(names: list[str], trees: Sequence[Any], toolbox: base.Toolbox) -> tuple[Any, ...]:
-    """A child that loses its backbone is undone, and so the guard retries it."""
-
-    if scorer_of(trees[0]) == CLOSED_FORM:
-        return _apply(names, trees, toolbox)
+    """A child that loses its backbone or changes its scorer is undone, and so the guard retries it."""
 
     def pretrained(tree: Individual) -> bool:
         return any(is_backbone(toolbox.pset, node) for node in tree)
 
-    pairs = zip(trees, _apply(names, [deepcopy(tree) for tree in trees], toolbox), strict=True)
-    return tuple(child if pretrained(child) >= pretrained(parent) else parent for parent, child in pairs)
+    before = [(tree[:], scorer_of(tree), pretrained(tree)) for tree in trees]
+    children = _apply(names, trees, toolbox)
+    for child, (nodes, scorer, backbone) in zip(children, before, strict=True):
+        if scorer_of(child) != scorer or pretrained(child) < backbone:
+            child[0 : len(child)] = nodes
+    return children
 
 
 def _each_of(rates: dict[str, float]) -> list[str]:

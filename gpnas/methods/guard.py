@@ -1,4 +1,4 @@
-"""Make variation worth a training: retry until the child is new and can be built."""
+"""Make variation worth a trial: retry until the child is new, can be built, and can be afforded."""
 
 from collections.abc import Callable
 from copy import deepcopy
@@ -18,12 +18,14 @@ class Guard:
         self.proposed: set[str] = set()
         self.last_refusal = "every candidate has been tried"
 
-    def admit(self, individual: Any, overload: float = 1.0, at_any_cost: bool = False) -> bool:
+    def admit(self, individual: Any, at_any_cost: bool = False) -> bool:
         """Whether it is valid and unseen, and any new pass that it needs is due. It counts as seen from then on."""
-        plan = self._vetted(individual, overload)
-        if plan is None or plan.id in self.proposed or plan.id in self.evaluator.entries:
+        evaluator = self.evaluator
+        at_any_cost |= evaluator.barren > 0
+        plan = self._vetted(individual, at_any_cost=at_any_cost)
+        if plan is None or plan.id in self.proposed or plan.id in evaluator.entries:
             return False
-        if not self.evaluator.scheduler.allows(plan, at_any_cost):
+        if not evaluator.scheduler.allows(plan, at_any_cost):
             return False
         self.proposed.add(plan.id)
         return True
@@ -36,15 +38,16 @@ class Guard:
             self.evaluator.left_out_seeds[str(individual)] = reason
             return False
         self.proposed.add(plan.id)
+        self.evaluator.scheduler.grant(plan)
         return True
 
     def draw(self, make: Callable[[], Any]) -> Any:
         """A new individual, or a repeat if the space holds no more."""
         repeat = None
         for attempt in range(DRAW_TRIES):
-            if self.admit(individual := make(), at_any_cost=attempt > 2 * VARIATION_TRIES):
+            if self.admit(individual := make(), at_any_cost := attempt > DRAW_TRIES // 2):
                 return individual
-            repeat = individual if self._vetted(individual) else repeat
+            repeat = individual if self._vetted(individual, at_any_cost=at_any_cost) else repeat
         if repeat is None:
             raise UserError(f"no random candidate fits the limits and the budget; the last: {self.last_refusal}")
         return repeat
@@ -54,20 +57,23 @@ class Guard:
 
         @wraps(operator)
         def guarded(*parents: Any) -> tuple[Any, ...]:
-            for attempt in range(VARIATION_TRIES):
+            for _ in range(VARIATION_TRIES):
                 first, *others = operator(*map(deepcopy, parents))
-                if self.admit(first, at_any_cost=attempt > VARIATION_TRIES * 3 // 4):
+                if self.admit(first):
                     rest = zip(others, parents[1:], strict=True)
-                    return first, *(child if self._vetted(child) else parent for child, parent in rest)
+                    return first, *(one if self._vetted(one, at_any_cost=False) else parent for one, parent in rest)
             return parents
 
         return guarded
 
-    def _vetted(self, individual: Any, overload: float = 1.0) -> Plan | None:
+    def _vetted(self, individual: Any, overload: float = 1.0, at_any_cost: bool = True) -> Plan | None:
         try:
             if not self.allowed(individual):
                 raise InvalidCandidate("it is larger than the method's settings allow")
-            return self.evaluator.vet(individual.candidate(), overload)
+            candidate = individual.candidate()
+            if not at_any_cost and not self.evaluator.scheduler.might_allow(candidate):
+                return None
+            return self.evaluator.vet(candidate, overload)
         except InvalidCandidate as error:
             self.last_refusal = str(error)
             return None

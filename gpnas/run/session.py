@@ -259,7 +259,14 @@ class Session(ExitStack):
         )
         executor.on_trial, training = self._report, settings.training
         rungs = Rungs(
-            data.sizes, work, self.task, data.folds, training.epochs, training.final_epochs, training.completed
+            data.sizes,
+            work,
+            self.task,
+            bool(seconds),
+            data.folds,
+            training.epochs,
+            training.final_epochs,
+            training.completed,
         )
         self.evaluator = evaluator = Evaluator(
             planner, executor, rungs, objectives, settings.limits, settings.evaluation, cores, self.decisions.round

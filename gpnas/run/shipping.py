@@ -35,7 +35,7 @@ class Shipper:
         evaluator, rungs, jobs = self.evaluator, self.evaluator.rungs, {}
         saved = {one.name: self.executor.weights(one).exists() for one in contenders}
         plans = [(one, evaluator.plan_of(one)) for one in contenders if saved[one.name] or one.scorer == CLOSED_FORM]
-        tested = min([rungs.sizes["test"] * test, *(rungs.tested(plan) for _, plan in plans if self.executor.timed)])
+        tested = min((rungs.tested(plan) for _, plan in plans), default=0) * test
         for trial, plan in sorted(plans, key=lambda pair: -pair[1].cost.per_prediction):
             folder, cores = self.run.models / trial.name, evaluator.finals.lanes
             job = ShipJob(plan, trial.name * saved[trial.name], folder, tested, cores, trial.images)

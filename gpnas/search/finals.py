@@ -1,18 +1,19 @@
 """The last stage: a short training for each of the smaller models, and the rest of the time for the most promising."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from math import ceil, inf
 
 from gpnas.search.forecast import kind_of
 from gpnas.search.scheduler import Scheduler
-from gpnas.search.trial import FINAL, PLAYOFF, SCORERS, SCREEN, Order, Trial
+from gpnas.search.trial import FINAL, PLAYOFF, SCORERS, Order, Trial
 
 FINAL_SHARE = 0.6  # of a time budget, at most
 MAX_LANES = 4  # cores that one training can keep busy
 CLOSE_CALL = 1.25  # times the leader's forecast
 FRONT, STEP_DOWN = 3, 0.25  # models, at least; each about this much of the size of the last
 MARGIN = 0.02  # of the time, against a machine that slows down
+EFFICIENCY = 0.8  # of the cores, where a few jobs must all end
 
 
 def timed_work(seconds: float, cores: int, speed: float) -> float:
@@ -25,7 +26,8 @@ class Finals:
     def __init__(self, scheduler: Scheduler, cores: int, workers: int, round: int = 0) -> None:
         """`cores` is 1 on a GPU. Each `round` of budget has a play-off and a final rung of its own."""
         self.scheduler, self.rungs, self.objectives = scheduler, scheduler.rungs, scheduler.objectives
-        self.cores, self.workers, self.lanes = cores, workers, min(cores, MAX_LANES)
+        self.workers, self.lanes, self.plan_of = workers, min(cores, MAX_LANES), scheduler.plan_of
+        self.teams = max(1, min(workers, cores // MAX_LANES) if cores > 1 else workers) if self.rungs.timed else 1
         self.playoff, self.final = PLAYOFF + 2 * round, FINAL + 2 * round
         self.among: set[str] | None = None  # a user's own loop names its last population
         self.rank: Callable[[Sequence[Trial]], list[Trial]] = self.objectives.rank  # for `training.completed`
@@ -34,69 +36,63 @@ class Finals:
         self._smaller: list[Trial] = []
 
     def reserve(self, seconds: float) -> float:
-        """How many of these seconds it needs, for the present finalists."""
-        most, scheduler = FINAL_SHARE * seconds, self.scheduler
-        if not (champions := self.champions(most)):
-            return 0.0
-        if self.rungs.epochs:
-            plan = scheduler.plan_of(champions[0])
-            rest = (
-                self.rungs.modelled(plan, own) * self.pace[champions[0].scorer]
-                if (own := self.rungs.completion(plan))
-                else 0
-            )
-            needed = champions[0].ended - champions[0].started + rest * ceil(self.rungs.completed / self.workers)
-            return min(most, needed + self._shipping(champions, seconds))
+        """How many of these seconds the present finalists need."""
+        most = FINAL_SHARE * seconds
+        champions = self.champions(most)
+        if champions and self.rungs.epochs:
+            rest, pace = self.rungs.completion(plan := self.plan_of(best := champions[0])), self.pace[best.scorer]
+            each = best.ended - best.started + (self.rungs.modelled(plan, rest) * pace if rest else 0)
+            return min(most, each * ceil(self.rungs.completed / self.workers) + self._shipping(champions, seconds))
         smaller = self._planned(champions, most)
-        work = [(one, self._work(one, most)) for one in champions] + [(one, self._playoff_work) for one in smaller]
-        needed = sum(self._seconds(*own) for own in work) / (self.lanes * self._teams)
-        return min(most, needed + self._shipping([*champions, *smaller], seconds) + MARGIN * seconds)
+        needed = sum(self._seconds(one, self._work(one, most)) for one in champions)
+        needed += sum(self._seconds(one, self._playoff_work(one)) for one in smaller)
+        return min(
+            most, needed / (EFFICIENCY * self.lanes * self.teams) + self._shipping([*champions, *smaller], seconds)
+        )
 
     def champions(self, seconds: float) -> list[Trial]:
-        """As many as there are cores for, and beside a lone one the best of another kind, if that is close."""
-        pool, forecast, work = self._pool(), self.scheduler.forecast, self.rungs.work
-        fitting = [one for one in pool if self._seconds(one, 0) <= seconds * self.lanes]
-        ranked = self.scheduler.ranked(fitting) or sorted(pool, key=lambda one: self._seconds(one, 0))[:1]
-        if (teams := self._teams if seconds < inf else 1) > 1 or (self.workers < 2 and seconds < inf):
-            return ranked[:teams]
-        rivals = (one for one in ranked if kind_of(one) != kind_of(ranked[0]) and self.objectives.led_by_error)
-        if (rival := next(rivals, None)) and forecast(rival, work) <= CLOSE_CALL * forecast(ranked[0], work):
-            return [ranked[0], rival][
-                : 1 + (self._seconds(ranked[0], 0) + self._seconds(rival, 0) <= seconds * self.lanes)
-            ]
-        return ranked[:1]
+        """One for each team of cores. A lone one shares with the best of another kind, if that is a close call."""
+        pool, forecast, room = self._pool(), self.scheduler.forecast, seconds * self.lanes
+        work = round(room / self.pace[SCORERS[0]]) if seconds < inf else self.rungs.work
+        fitting = [one for one in pool if self._least(one) <= room] or sorted(pool, key=self._least)[:1]
+        ranked = self.scheduler.ranked(fitting, work)
+        rival = next((one for one in ranked if kind_of(one) != kind_of(ranked[0])), None)
+        if self.teams > 1 or not rival or not self.objectives.led_by_error or (self.rungs.timed and self.workers < 2):
+            return ranked[: self.teams]
+        close = forecast(rival, work) <= CLOSE_CALL * forecast(ranked[0], work)
+        return [ranked[0], rival] if close and self._least(ranked[0]) + self._least(rival) <= room / 2 else ranked[:1]
 
     def ask(self, seconds: float) -> Order | None:
         """The small ones go first, as the champions take whatever time is left."""
         if self.rungs.epochs:
-            best = self.rank([one for one in self._screened() if not one.error])[: self.rungs.completed]
+            best = self.rank(self._pool(everyone=True))[: self.rungs.completed]
             return next(filter(None, (self.completion(one, seconds, len(best)) for one in best)), None)
         if not any(self._has(one, self.final) for one in self._champions):
             self._champions = self.champions(seconds)
-        champions, scheduler = self._champions, self.scheduler
-        held, finished = self._held(), self._finished()
-        spare = seconds - self._shipping([*{one.id: one for one in [*champions, *held]}.values()], seconds)
-        if champions and len(held) < FRONT and len(self._smaller) <= FRONT and (one := self._below(held, spare)):
+        held = self._held()
+        spare = seconds - self._shipping([*self._champions, *held], seconds)
+        if 0 < len(held) < FRONT and len(self._smaller) <= FRONT and (one := self._below(held, spare)):
             self._smaller.append(one)
-            return self._order(one, self.playoff, self._playoff_work, min(spare, spare * self.lanes / FRONT), 1)
-        for one in (one for one in champions if not self._has(one, self.final)):
-            if seconds == inf:
-                return self._order(one, self.final, self.rungs.work, inf, self.lanes)
-            if spare * self.lanes >= self._seconds(one, 0) / 2 or (self.rungs.folds and not finished):
+            work = self._playoff_work(one)
+            return self._order(
+                one, self.playoff, work, min(spare / FRONT, self._seconds(one, work) + 1) if spare < inf else inf, 1
+            )
+        for one in (one for one in self._champions if not self._has(one, self.final)):
+            # On small data there is no other way to a model of all the images.
+            if spare * self.lanes >= self._seconds(one, 0) / 2 or (self.rungs.folds and one is self._champions[0]):
                 return self._order(one, self.final, self._work(one, spare), spare, self.lanes)
-        return scheduler.ask() if not champions else None
+        return None
 
     def completion(self, trial: Trial, seconds: float, count: int = 1) -> Order | None:
         """To train a screened candidate to its end, as one of `count` in these seconds."""
-        if self._has(trial, FINAL) or not (fidelity := self.rungs.completion(self.scheduler.plan_of(trial))):
+        if self._has(trial, FINAL) or not (fidelity := self.rungs.completion(self.plan_of(trial))):
             return None
-        share = max(1.0, seconds - self._shipping([trial] * count, seconds)) / ceil(count / self.workers)
+        share = max(1.0, seconds - count * self._shipping([trial], seconds)) / ceil(count / self.workers)
         return self.scheduler.order(trial, FINAL, replace(fidelity, seconds=share if seconds < inf else None))
 
     def contenders(self) -> list[Trial]:
-        """The models worth saving: those of this stage, and any finalist that it did not get to."""
-        finished = [one for rung, own in self.scheduler.trials.items() if rung >= PLAYOFF for one in own.values()]
-        finished = [one for one in finished if not one.error and (self.among is None or one.id in self.among)]
+        """The models worth saving: those of this stage, and a champion that it did not get to."""
+        finished = self._finished(rung for rung in self.scheduler.trials if rung >= PLAYOFF)
         if self.rungs.epochs:
             return self.objectives.front([*finished, *self._pool()])
         finished = finished if self.objectives.classes else self.objectives.useful(finished)  # no collapsed GANs
@@ -105,38 +101,23 @@ class Finals:
         waiting = champions[:1] if finished else [*champions, *self._planned(champions, inf)]
         return [*self.objectives.front(list(best.values())), *(one for one in waiting if one.id not in best)]
 
-    @property
-    def _teams(self) -> int:
-        return max(1, min(self.workers, self.cores // MAX_LANES) if self.cores > 1 else self.workers)
-
-    @property
-    def _playoff_work(self) -> float:
-        return self.rungs.allowance(PLAYOFF)
-
-    def _pool(self) -> list[Trial]:
+    def _pool(self, everyone: bool = False) -> list[Trial]:
         latest = self.scheduler.latest
-        return (
-            self.scheduler.shortlist()
-            if self.among is None
-            else [latest[one] for one in sorted(self.among & latest.keys())]
-        )
-
-    def _screened(self) -> list[Trial]:
-        return [one for one in self.scheduler.trials[SCREEN].values() if self.among is None or one.id in self.among]
+        names = latest if everyone and self.among is None else self.among
+        return self.scheduler.shortlist() if names is None else [latest[one] for one in sorted(latest.keys() & names)]
 
     def _has(self, trial: Trial, rung: int) -> bool:
         return trial.id in self.scheduler.trials[rung] or f"{trial.id}-{rung}" in self.scheduler.running
 
-    def _finished(self) -> list[Trial]:
-        trials = self.scheduler.trials
-        return [one for rung in (self.playoff, self.final) for one in trials[rung].values() if not one.error]
+    def _finished(self, rungs: Iterable[int]) -> list[Trial]:
+        trials = [one for rung in sorted(rungs) for one in self.scheduler.trials[rung].values() if not one.error]
+        return [one for one in trials if self.among is None or one.id in self.among]
 
     def _held(self) -> list[Trial]:
         """Those that have a place on the front, or may yet get one."""
-        trials = self.scheduler.trials
-        first = self._champions[:1] if not trials[self.final] else []
-        pending = [one for one in self._smaller if one.id not in trials[self.playoff]]
-        return [*first, *self.objectives.front(self._finished()), *pending] or self._champions[:1]
+        first = [] if self._finished([self.final]) else self._champions[:1]
+        pending = [one for one in self._smaller if one.id not in self.scheduler.trials[self.playoff]]
+        return [*first, *self.objectives.front(self._finished([self.playoff, self.final])), *pending]
 
     def _planned(self, champions: list[Trial], seconds: float) -> list[Trial]:
         held = champions[:1]
@@ -145,23 +126,26 @@ class Finals:
         return held[1:]
 
     def _below(self, held: list[Trial], seconds: float) -> Trial | None:
-        """The most promising that is cheaper than all of these: by a full step and of some use, if there is one."""
-        least = [min(own) for own in zip(*map(self.objectives.values, held), strict=True)][1:]
+        """The most promising that is cheaper than all of these: if possible of some use, by a full step, and quick."""
+        values, allowance = self.objectives.values, self.rungs.allowance(PLAYOFF)
+        bars = [min(own) for own in zip(*map(values, [*held, *self._champions]), strict=True)][1:]
+
+        def is_cheaper(trial: Trial, step: float) -> bool:
+            return any(own < bar - (1 - step) * abs(bar) for own, bar in zip(values(trial)[1:], bars, strict=True))
+
         taken = {one.id for one in [*held, *self._champions]}
-        pool = [one for one in self._pool() if one.id not in taken and not self._has(one, self.playoff)]
-        pool = [one for one in pool if self._seconds(one, 0) <= seconds * self.lanes / FRONT]
+        pool = [one for one in self._pool() if is_cheaper(one, 1) and one.id not in taken]
+        pool = [one for one in pool if not self._has(one, self.playoff) and self._least(one) <= seconds * self.lanes]
         useful = {one.id for one in self.objectives.useful([*held, *pool])}
-        for step, only_useful in ((STEP_DOWN, True), (1.0, True), (1.0, False)):
-            for one in self.scheduler.ranked(pool, self._playoff_work):
-                pairs = zip(self.objectives.values(one)[1:], least, strict=True)
-                if (one.id in useful or not only_useful) and any(
-                    own < bar - (1 - step) * abs(bar) for own, bar in pairs
-                ):
-                    return one
-        return None
+
+        def faults(one: Trial) -> tuple[float, ...]:
+            slow = self._least(one) // (allowance * self.pace[one.scorer]) if self.rungs.timed else 0
+            return one.id not in useful, not is_cheaper(one, STEP_DOWN), slow
+
+        return min(self.scheduler.ranked(pool, allowance), key=faults, default=None)
 
     def _order(self, trial: Trial, rung: int, work: float, seconds: float, cores: int) -> Order:
-        plan = self.scheduler.plan_of(trial)
+        plan = self.plan_of(trial)
         fidelity = self.rungs.final(plan, work, cached := self.scheduler.cached(plan))
         if seconds < inf and rung == self.final:  # ask for more than should fit, and let the clock end it
             more = self.rungs.final(plan, 2 * work, cached)
@@ -170,20 +154,21 @@ class Finals:
         return self.scheduler.order(trial, rung, fidelity)
 
     def _work(self, trial: Trial, seconds: float) -> float:
-        return max(1.0, seconds) * self.lanes / self.pace[trial.scorer]
+        return max(1.0, seconds) * self.lanes / self.pace[trial.scorer] if seconds < inf else self.rungs.work
+
+    def _playoff_work(self, trial: Trial) -> float:
+        return self.rungs.net(self.plan_of(trial), self.rungs.allowance(PLAYOFF))
 
     def _seconds(self, trial: Trial, work: float) -> float:
-        """On one core. With no work, the least that it can be done in."""
-        plan = self.scheduler.plan_of(trial)
-        cached = self.scheduler.cached(plan)
+        """On one core."""
+        cached = self.scheduler.cached(plan := self.plan_of(trial))
         return self.rungs.modelled(plan, self.rungs.final(plan, work, cached), cached) * self.pace[trial.scorer]
 
+    def _least(self, trial: Trial) -> float:
+        """The seconds on one core in which it could be made and shipped."""
+        return self._seconds(trial, 0) + self.rungs.shipping(self.plan_of(trial)) * self.pace[trial.scorer]
+
     def _shipping(self, trials: Sequence[Trial], seconds: float) -> float:
-        """Saving these models, and testing them."""
-        plans = [(self.scheduler.plan_of(trial), self.pace[trial.scorer]) for trial in trials]
-        tested = min((self.rungs.tested(plan) for plan, _ in plans), default=0)
-        building = [pace * plan.cost.setup for plan, pace in plans]
-        testing = sum(pace * tested * plan.cost.per_prediction for plan, pace in plans) / self.lanes
-        return (
-            1 + max(*building, 0, sum(building) / self.workers) + testing + (MARGIN * seconds if seconds < inf else 0)
-        )
+        each = {one.id: self.rungs.shipping(self.plan_of(one)) * self.pace[one.scorer] for one in trials}
+        parallel = EFFICIENCY * max(self.lanes, min(self.workers, len(each)))
+        return 1 + sum(each.values()) / parallel + MARGIN * seconds if seconds < inf else 0

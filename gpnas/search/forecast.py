@@ -42,8 +42,7 @@ class Forecast:
         """After that much more work. It starts a standard error up, so that luck on few images counts for less."""
         if (key := (trial.name, work)) not in self._ahead:
             plan, rungs = self.plan_of(trial), self.rungs
-            testing = rungs.tested(plan) * plan.cost.per_prediction
-            final = rungs.final(plan, max(work - testing, work / GROWTH), trial.images)
+            final = rungs.final(plan, rungs.net(plan, work), trial.images)
             reach = final.images if plan.branches else _amount(trial) + final.samples // (rungs.folds + 1)
             self._ahead[key] = max(0.0, self._growth(plan, _amount(trial), reach)) * (not rungs.epochs)
         error = self.objectives.error(trial)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from math import ceil, sqrt
 
-from gpnas.search.trial import PLAYOFF, PROMOTED, SCREEN
+from gpnas.search.trial import PROMOTED, SCREEN
 from gpnas.spec.fidelity import Fidelity
 from gpnas.spec.plan import CHUNK, Plan
 from gpnas.spec.tasks import Task
@@ -14,7 +14,7 @@ UNTIMED_WORK = 100.0
 EPOCHS = 60  # at most, in a final of that work
 SHOWINGS = 2  # of each image, where the final cannot prepare them all
 LEAST_STEPS = 16
-TESTED = 2000  # a timed run may score a larger test split on a sample
+TESTED = 1250  # a timed run may score a test split of over twice as many on a sample
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Rungs:
     sizes: dict[str, int]
     work: float  # of the final
     task: Task
+    timed: bool = False
     folds: int = 0  # if cross-validation takes the place of the splits
     epochs: int | None = None  # a fixed length, in place of the rungs
     final_epochs: int | None = None  # with that, the length to which the best are completed
@@ -39,8 +40,17 @@ class Rungs:
         return min(self.sizes[split], self.task.most_scored or self.sizes[split])
 
     def tested(self, plan: Plan) -> int:
-        """In a timed run."""
-        return min(self.scored("test"), max(TESTED, int(self.allowance(PROMOTED) / plan.cost.per_prediction)))
+        if not self.timed or (whole := self.scored("test")) <= 2 * TESTED:
+            return self.scored("test")
+        return min(whole, max(TESTED, int(self.allowance(PROMOTED) / plan.cost.per_prediction)))
+
+    def shipping(self, plan: Plan) -> float:
+        """The work of saving a model, and testing it."""
+        return plan.cost.setup + self.tested(plan) * plan.cost.per_prediction
+
+    def net(self, plan: Plan, work: float) -> float:
+        """What is left to learn in, where the clock also counts building and shipping."""
+        return max(work - plan.cost.setup - self.shipping(plan), work / GROWTH) if self.timed else work
 
     def fidelity(self, plan: Plan, rung: int, stretch: float = 1.0) -> Fidelity:
         """Of a rung in the search."""
@@ -93,8 +103,8 @@ class Rungs:
             return 0.0
         steps = LEAST_STEPS * min(plan.candidate.recipe.batch_size, self.sizes["train"]) * (not plan.branches)
         least = self.modelled(plan, replace(self.fidelity(plan, SCREEN), samples=steps)) - plan.cost.setup
-        whole = (self.fitted + min(self.sizes["test"], TESTED)) * plan.cost.prepare * bool(self.folds)
-        return max(least / (self.allowance(PLAYOFF if plan.branches else PROMOTED) + 2), whole / (self.work + 2))
+        whole = (self.fitted + self.tested(plan)) * plan.cost.prepare * bool(self.folds)
+        return max(least / (self.allowance(PROMOTED) + 2), whole / (self.work + 2))
 
     def strain(self, plan: Plan) -> float:
         """Above 1, the final cannot give it the samples that a network of the right size would get."""

@@ -1,4 +1,4 @@
-"""Asynchronous successive halving (Li et al., 2020) for two scorers, which share the workers."""
+"""Asynchronous successive halving (Li et al., 2020) for two scorers, which share the work."""
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable
@@ -7,14 +7,17 @@ from itertools import chain, groupby, zip_longest
 
 from gpnas.search.forecast import Forecast, kind_of
 from gpnas.search.objectives import Objectives
-from gpnas.search.rungs import Rungs
-from gpnas.search.trial import CLOSED_FORM, GRADIENT, PLAYOFF, PROMOTED, SCORERS, SCREEN, Entry, Order, Trial, scorer_of
-from gpnas.spec.branches import Pass
+from gpnas.search.rungs import GROWTH, Rungs
+from gpnas.search.trial import CLOSED_FORM, PLAYOFF, PROMOTED, SCORERS, SCREEN, Entry, Order, Trial, scorer_of
+from gpnas.spec.branches import Pass, branches_of
+from gpnas.spec.candidate import Candidate
+from gpnas.spec.cost import SETUP_PER_PASS
 from gpnas.spec.fidelity import Fidelity
 from gpnas.spec.morphisms import Parent
 from gpnas.spec.plan import Plan
 
 SHORTLIST = 12  # of each scorer's best stay in the running, beside its front
+MOST_ODDS = 4  # between the scorers' shares of the work
 SOLVERS = 3  # workers; one process cannot breed for more
 
 
@@ -24,11 +27,9 @@ class Scheduler:
     It decides from what it has been told, in the order told, so that a replay decides alike.
     """
 
-    def __init__(
-        self, rungs: Rungs, objectives: Objectives, plan_of: Callable[[Entry], Plan], promote: float, workers: int
-    ) -> None:
+    def __init__(self, rungs: Rungs, objectives: Objectives, plan_of: Callable[[Entry], Plan], promote: float) -> None:
         self.rungs, self.objectives, self.plan_of, self.promote = rungs, objectives, plan_of, promote
-        self.forecast, self.workers = Forecast(rungs, objectives, plan_of), workers
+        self.forecast = Forecast(rungs, objectives, plan_of)
         self.queues: dict[str, deque[Order]] = {scorer: deque() for scorer in SCORERS}
         self.running: dict[str, Order] = {}
         self.trials: defaultdict[int, dict[str, Trial]] = defaultdict(dict)  # by rung and id
@@ -39,32 +40,40 @@ class Scheduler:
         self._spent: defaultdict[tuple[str, int], float] = defaultdict(float)
         self._prepared: Counter[Pass] = Counter()  # images
         self._allowed: set[Pass] = set()
-        self._credit = 0.0
+        self._credit = rungs.allowance(SCREEN)
 
     def allows(self, plan: Plan, regardless: bool = False) -> bool:
         """Whether a child may have the passes that it needs. New ones get as much work as the cheap solves have had."""
         if new := plan.passes.keys() - self._allowed:
-            if self._credit < 0 and not regardless:
+            images = self.rungs.fidelity(plan, SCREEN).images
+            work = sum(own.setup + images * own.seconds for one, own in plan.passes.items() if one in new)
+            if work > self._credit and not regardless:
                 return False
-            self._allowed |= new
-            share = sum(plan.passes[one].seconds for one in new) / (plan.cost.prepare or 1)
-            self._credit -= share * self.rungs.modelled(plan, self.rungs.fidelity(plan, SCREEN))
+            self._allowed, self._credit = self._allowed | new, self._credit - work
         return True
+
+    def might_allow(self, candidate: Candidate) -> bool:
+        """A quick no, before the candidate is planned."""
+        passes = {branch.origin for branch in branches_of(candidate)} - self._allowed
+        return not passes or self._credit >= SETUP_PER_PASS * sum(bool(one.backbone) for one in passes)
+
+    def grant(self, plan: Plan) -> None:
+        """Its passes are free to all."""
+        self._allowed |= plan.passes.keys()
 
     def propose(
         self, entry: Entry, plan: Plan, start: Trial | None = None, parent: Parent | None = None, stretch: float = 1.0
     ) -> None:
-        self._allowed |= plan.passes.keys()
+        self.grant(plan)
         self._credit += plan.cost.step * bool(plan.branches)
         fidelity = self.rungs.fidelity(plan, SCREEN, stretch)
         self.queues[entry.scorer].append(Order(entry, plan, SCREEN, fidelity, start, parent))
 
     def ask(self) -> Order | None:
-        """Training gets half of the workers, or of a lone worker's time, and whatever the closed form cannot use."""
-        training = sum(order.entry.scorer == GRADIENT for order in self.running.values())
+        """From the scorer that is behind its share of the work, or else from the other."""
+        solving = sum(order.entry.scorer == CLOSED_FORM for order in self.running.values())
         solved, trained = (self._spent[one, SCREEN] + self._spent[one, PROMOTED] for one in SCORERS)
-        trains = training < self.workers - min(self.workers // 2, SOLVERS) and (self.workers > 1 or trained < solved)
-        for scorer in SCORERS[:: -1 if trains else 1]:
+        for scorer in SCORERS[:: -1 if solving > SOLVERS or trained < self._odds() * solved else 1]:
             if trial := self._to_promote(scorer):
                 self._counts[scorer, PROMOTED] += 1
                 return self.order(trial, PROMOTED, self.rungs.fidelity(self.plan_of(trial), PROMOTED))
@@ -107,6 +116,13 @@ class Scheduler:
             return self.latest[plan.id].images if plan.id in self.latest else 0
         return sum(self._prepared[one] * own.seconds for one, own in plan.passes.items()) / plan.cost.prepare
 
+    def _odds(self) -> float:
+        """Training's share against the closed form's. A forecast that is a fifth lower doubles it."""
+        if not all(self.shortlists.values()) or not self.objectives.led_by_error:
+            return 1.0
+        solved, trained = (min(self.forecast(one, self.rungs.work) for one in self.shortlist(own)) for own in SCORERS)
+        return min(max((solved / trained) ** GROWTH, 1 / MOST_ODDS), MOST_ODDS)
+
     def _start(self, order: Order) -> Order:
         plan, images = order.plan, order.fidelity.images
         new = sum(max(0, images - self._prepared[one]) * own.seconds for one, own in plan.passes.items())
@@ -138,7 +154,8 @@ class Scheduler:
             return None
         queue = self.ranked(self.shortlist(scorer))
         if scorer == CLOSED_FORM:
-            queue = [one for one in queue[:1] if one.images < self.rungs.fitted]
+            seeding = any(order.entry.origin == "seed" for order in self.queues[scorer])
+            queue = [one for one in queue[:1] if one.images < self.rungs.fitted and not seeding]
         else:
             first = kind_of(queue[0])
             kinds = groupby(sorted(queue, key=lambda one: kind_of(one) != first), kind_of)

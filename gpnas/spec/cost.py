@@ -15,6 +15,7 @@ FROZEN_FACTOR = 1.2  # a frozen layer's operations fuse, but it is called by its
 BFLOAT16_SHARE = 0.6  # of the time that must go on multiply-adds, for bfloat16 to pay on a CPU
 BFLOAT16_SPEED_UP = 1.55
 SETUP, SETUP_PER_LAYER, SETUP_PER_STAGE, SETUP_PER_UNROLLED = 0.5, 0.08, 0.4, 0.1
+SETUP_PER_PASS = 3 * SETUP_PER_STAGE  # it traces no gradient
 GPU_STEP, GPU_SETUP = 0.4e-3, 10.0  # real seconds to launch a step; times as long to set up, as XLA compiles
 
 

@@ -40,6 +40,7 @@ MAX_UNION = 24_576  # features; likewise for the images that a ridge head is sol
 class PassPlan(NamedTuple):
     ends: tuple[int, ...]  # of its branches' columns, from 0: by stage, and within a stage by pooling
     seconds: float  # for an image
+    setup: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -195,13 +196,12 @@ class Planner:
             footprint = self._footprint(one.backbone, one.stage(stage), (shape,))
             shape, seconds = footprint.shape, seconds + cost.layer_seconds(footprint)
             widths += [self._footprint(POOLED, (("pooling", name),), (shape,)).shape[0] for name in POOLINGS]
-        return PassPlan(tuple(accumulate(widths, initial=0)), seconds)
+        return PassPlan(tuple(accumulate(widths, initial=0)), seconds, self.machine.setup * cost.SETUP_PER_PASS)
 
     def _in_closed_form(self, plan: Plan, forward: float) -> Plan:
         if (width := plan.shapes[-2][0]) > MAX_UNION:
             raise InvalidCandidate(f"a union may hold {MAX_UNION:,} features, not {width:,}")
-        backbones = sum(bool(one.backbone) for one in plan.passes)
-        setup = self.machine.setup * backbones * (cost.SETUP + 2 * cost.SETUP_PER_STAGE)
+        setup = sum(one.setup for one in plan.passes.values())
         prepare, solve = sum(one.seconds for one in plan.passes.values()), cost.solve_seconds(plan.shapes[-1][0])
         host = self.machine.host
         return replace(plan, cost=cost.Cost(prepare, forward, 2 * cost.PER_STEP * host, setup, solve=solve * host))

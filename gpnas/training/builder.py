@@ -137,6 +137,8 @@ def _adapt(primitive: Primitive, x: Any, resolution: int) -> Any:
     source = primitive.pretrained
     assert source
     height, width, _ = backbone_input(primitive, x.shape[1:], resolution)
+    if height * width < x.shape[1] * x.shape[2] and x.shape[-1] in (1, 3):  # the rest then works on fewer pixels
+        x = keras.layers.Resizing(height, width)(x)
     if x.shape[-1] == 1:
         x = keras.layers.Concatenate()([x, x, x])
     elif x.shape[-1] != 3:

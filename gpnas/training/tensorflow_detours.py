@@ -24,7 +24,9 @@ def reroute(layer: keras.Layer, gpu: bool) -> None:
 def _reroute_convolution(layer: Any) -> None:
     cramped = any(side < kernel for side, kernel in zip(layer.input.shape[1:3], layer.kernel_size, strict=True))
     if type(layer) is layers.DepthwiseConv2D:
-        if cramped or max(layer.kernel_size) > 3 or layer.compute_dtype != "float32":
+        if layer.kernel_size == (1, 1) and layer.strides != (1, 1):  # oneDNN's backward pass can crash the process
+            layer.call = partial(_strided_scaling, layer)
+        elif cramped or max(layer.kernel_size) > 3 or layer.compute_dtype != "float32":
             layer.call = partial(_depthwise, layer)
     elif layer.kernel_size == (1, 1):
         layer.convolution_op = partial(_pointwise, layer.strides)
@@ -44,6 +46,12 @@ def _pointwise(strides: tuple[int, int], x: Any, kernel: Any) -> Any:
     x = x if strides == (1, 1) else x[:, :: strides[0], :: strides[1]]
     product = tf.reshape(x, (-1, kernel.shape[2])) @ tf.reshape(kernel, kernel.shape[2:])
     return tf.reshape(product, (-1, *x.shape[1:3], kernel.shape[3]))
+
+
+def _strided_scaling(layer: Any, inputs: Any) -> Any:
+    x = ops.repeat(inputs[:, :: layer.strides[0], :: layer.strides[1]], layer.depth_multiplier, axis=-1)
+    outputs = x * ops.reshape(layer.kernel, (-1,))
+    return layer.activation(ops.add(outputs, layer.bias) if layer.use_bias else outputs)
 
 
 def _depthwise(layer: Any, inputs: Any) -> Any:

@@ -226,11 +226,11 @@ MUTATIONS = (
     insert, insert_modify, ephemeral, uniform, shrink, swap_layer, remove_layer, add_layer,
     activation, optimizer, pretrained, add_step, rescale, nudge, add_branch, remove_branch,
 )  # fmt: skip
-# Those that have nothing to act on under the other root.
+# Those that have nothing to act on under the other root, or would only lengthen its text.
 FOR_BRANCHES = (union_crossover, add_branch, remove_branch)
 FOR_LAYERS = (
     layer_crossover, expanding_crossover, swap_layer, remove_layer, add_layer, activation, optimizer, pretrained,
-    rescale,
+    rescale, insert_modify,
 )  # fmt: skip
 
 
