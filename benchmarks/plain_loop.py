@@ -36,7 +36,7 @@ def fit(data: Dataset, whole_epoch: bool, trial: Trial) -> tuple[float]:
     catalogue, candidate, states = built_in(), Candidate.from_json(trial.candidate), {}
     sources = {layer.op: catalogue[layer.op].pretrained for layer in candidate.layers}
     builder = Builder(catalogue, {name: locate(source) for name, source in sources.items() if source})
-    plan = Planner(catalogue, data.format.shape, len(data.classes), builder.probe).plan(candidate)
+    plan = Planner(catalogue, data.format.shape, len(data.classes), builder.probe, CLASSIFICATION).plan(candidate)
     count = data.sizes["train"] if whole_epoch else min(trial.images, data.sizes["train"])
     scored = data.sizes["validation"] if whole_epoch else trial.validation["images"]
     for step in (step for step in candidate.steps if catalogue[step.op].fit):

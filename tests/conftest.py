@@ -56,10 +56,10 @@ def fake(monkeypatch):
 
 @pytest.fixture
 def search(fake, tmp_path):
-    """A search with the fake trainer."""
+    """A search with the fake trainer, by default of networks that train."""
 
     def run(name="run", data=None, **settings):
-        settings = {"backbones": [], "workers": 3, **settings}
+        settings = {"backbones": [], "exclude": ["closed_form"], "workers": 3, **settings}
         return gpnas.search(shapes(side=32) if data is None else data, out=tmp_path / name, progress=False, **settings)
 
     return run

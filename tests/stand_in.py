@@ -19,10 +19,8 @@ class JobRunner:
 
 
 def work():
-    sys.modules["gpnas.execution.job_runner"], worker.start_keras = (
-        SimpleNamespace(JobRunner=JobRunner),
-        lambda **_: None,
-    )
+    sys.modules["gpnas.execution.job_runner"] = SimpleNamespace(JobRunner=JobRunner)
+    worker.start_keras = lambda **_: None
     worker.main()
 
 

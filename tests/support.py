@@ -100,6 +100,10 @@ def journal(run):
     return [json.loads(line) for line in (Path(run) / "trials.jsonl").read_text().split("\n")[:-1]]
 
 
+def screenings(fake):
+    return [job for job in fake.jobs if isinstance(job, TrainJob) and job.checkpoint.endswith("-0")]
+
+
 def outcome(run):
     """What must repeat between two runs of one seed."""
     trials = sorted((one["number"], one["rung"], one["expression"], one["validation"]) for one in journal(run))

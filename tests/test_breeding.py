@@ -5,11 +5,11 @@ from statistics import mean
 
 import pytest
 from deap import tools
-from support import TINY, journal, shapes
+from support import TINY, journal, screenings, shapes
 
 import gpnas
 from gpnas import tables
-from gpnas.methods import gp
+from gpnas.methods import evaluator, gp
 from gpnas.run.directory import Result
 
 FROZEN = "learner(image, dense(global_avg_pool(mobilenet_v3(data, 3, 32, 0)), 32), augmentation={!r})"
@@ -60,7 +60,7 @@ def test_an_operator_can_be_replaced_by_name(opened):
 def test_an_augmentation_that_cannot_act_makes_no_new_candidate(opened, fake, form, images, distinct):
     with opened(images) as toolbox:
         toolbox.map(toolbox.evaluate, [toolbox.parse(form.format(kind)) for kind in AUGMENTATIONS])
-    assert sorted(job.plan.candidate.recipe.augmentation for job in fake.jobs) == sorted(distinct)
+    assert sorted(job.plan.candidate.recipe.augmentation for job in screenings(fake)) == sorted(distinct)
 
 
 def test_the_first_children_come_from_the_survivors(search):
@@ -70,7 +70,7 @@ def test_the_first_children_come_from_the_survivors(search):
 
 def test_better_survivors_have_more_children(opened):
     with opened(backbones=[]) as toolbox:
-        people = sorted(gp._scored(toolbox.population(n=8), toolbox), key=lambda one: one.fitness.values)
+        people = sorted(toolbox.exchange(toolbox.population(n=8), wait=True), key=lambda one: one.fitness.values)
         assert mean(map(people.index, toolbox.select_parents(people, 400))) < 2.8  # 3.5 if drawn evenly
 
 
@@ -84,7 +84,7 @@ def test_selection_makes_better_children_than_drift(search, monkeypatch):
 
     selected = late_error("selected")
     monkeypatch.setattr(tools, "selTournament", lambda people, k, tournsize: random.choices(people, k=k))
-    monkeypatch.setattr(gp.Evaluator, "select", lambda _, people, k: random.choices(people, k=k))
+    monkeypatch.setattr(evaluator, "select", lambda people, k: random.choices(people, k=k))
     assert selected < 0.9 * late_error("drifted")
 
 
@@ -100,9 +100,11 @@ def test_a_seed_that_is_left_out_is_reported_with_its_reason(search):
     assert all(cause in shown for cause in ("limits.parameters", "not in this search", "equals another"))
 
 
-@pytest.mark.parametrize(("settings", "wanted"), [({}, 0), ({"backbones": []}, 2), ({"layers": []}, 2)])
-def test_descriptors_are_seeds_where_backbones_or_layers_are_missing(opened, settings, wanted):
-    with opened(**settings) as toolbox:
+@pytest.mark.parametrize(
+    ("settings", "wanted"), [({}, 0), ({"backbones": []}, 2), ({"layers": ["core"], "backbones": []}, 2)]
+)
+def test_without_the_closed_form_or_backbones_descriptors_are_trained(opened, settings, wanted):
+    with opened(**settings, exclude=["ridge_head"]) as toolbox:
         assert sum(one.lineage()[0] == "seed" and "hog(" in str(one) for one in toolbox.population()) == wanted
 
 

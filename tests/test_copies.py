@@ -15,7 +15,7 @@ from gpnas.data.settings import DataSettings
 from gpnas.data.survey import Survey
 from gpnas.tasks.classification import TASK as CLASSIFICATION
 
-OPTIONS = CLASSIFICATION, DataSettings(), 0
+OPTIONS = CLASSIFICATION, DataSettings(cross_validate_below=0), 0
 PHOTOS = photos(60, 96)
 
 
@@ -39,7 +39,7 @@ def copies_of(images, change):
 
 
 def survey(images, **settings):
-    options = CLASSIFICATION, DataSettings(**settings), 0
+    options = CLASSIFICATION, DataSettings(cross_validate_below=0, **settings), 0
     return Survey(read((images, np.arange(len(images)) % 2), *options), *options)
 
 

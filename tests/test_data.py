@@ -23,7 +23,11 @@ SPLITS = ("train", "validation", "test")
 @pytest.fixture
 def load(tmp_path_factory):
     return lambda source, **settings: prepare(
-        readers.read(source), CLASSIFICATION, DataSettings(**settings), 0, tmp_path_factory.mktemp("data")
+        readers.read(source),
+        CLASSIFICATION,
+        DataSettings(cross_validate_below=0, **settings),
+        0,
+        tmp_path_factory.mktemp("data"),
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from deap import algorithms, base, tools
-from support import journal, shapes
+from support import journal, screenings, shapes
 
 import gpnas
 from gpnas.errors import UserError
@@ -76,7 +76,10 @@ def test_any_bounded_vector_is_optimised_in_deaps_loop(rates):
 
 
 def test_table_nine_has_its_parameter_counts():
-    planner, preparations = Planner(built_in(), (224, 224, 3), 12, lambda *_: None), Preparations(built_in())
+    planner, preparations = (
+        Planner(built_in(), (224, 224, 3), 12, lambda *_: None, CLASSIFICATION),
+        Preparations(built_in()),
+    )
     solutions = [bscb.read(text, preparations) for text in read_seeds("eosa")]
     plans = [planner.plan(build(*solution).candidate) for solution in solutions]
     assert [plan.parameters for plan in plans] == [3_332_684, 1_947_820, 3_332_684, 1_947_820, 50_852_300]
@@ -99,7 +102,9 @@ def test_every_option_is_drawn_and_survives_the_bits():
 
 def test_draws_fit_the_limits_and_the_budget_and_read_back(toolbox, fake):
     people = toolbox.population(n=60)
-    assert all(fitness[1] <= 200_000 for fitness in toolbox.map(toolbox.evaluate, people)) and len(fake.jobs) == 60
+    assert (
+        all(fitness[1] <= 200_000 for fitness in toolbox.map(toolbox.evaluate, people)) and len(screenings(fake)) == 60
+    )
     assert all(0.1 <= job.plan.candidate.recipe.learning_rate <= 3 for job in fake.jobs)
     assert all(toolbox.parse(str(one)).candidate() == one.candidate() for one in people)
     assert {one.values["depth"]["blocks"] for one in people} == {1, 2, 3, 4, 5, 6}

@@ -18,7 +18,7 @@ from gpnas.data.settings import DataSettings
 from gpnas.errors import UserError
 from gpnas.tasks.classification import TASK as CLASSIFICATION
 
-OPTIONS = CLASSIFICATION, DataSettings(), 0
+OPTIONS = CLASSIFICATION, DataSettings(cross_validate_below=0), 0
 IMAGES, LABELS = shapes(12)
 
 

@@ -31,7 +31,7 @@ def table(folder):
 @pytest.fixture
 def load(tmp_path_factory):
     def run(source, seed=0, **settings):
-        options = CLASSIFICATION, DataSettings(**settings), seed
+        options = CLASSIFICATION, DataSettings(cross_validate_below=0, **settings), seed
         data = prepare(read(source, *options), *options, tmp_path_factory.mktemp("data"))
         return data, table(data.folder)
 
@@ -67,7 +67,7 @@ def breakhis(tmp_path_factory):
 @pytest.mark.parametrize("method", METHODS)
 def test_no_method_sees_a_patient_on_both_sides(search, method):
     groups = [f"=patient {number // 9}" for number in range(180)]
-    rows = table(search(method=method, trials=2, groups=groups).directory)
+    rows = table(search(method=method, trials=2, groups=groups, **{"data.test": 0.15}).directory)
     assert sides(rows, lambda row: row["group"]) == 1 and rows[0]["group"] == "'=patient 0"
 
 

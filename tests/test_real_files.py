@@ -28,7 +28,7 @@ RAMP = np.dstack([*np.meshgrid(np.arange(0, 240, 10), np.arange(0, 160, 10)), np
 @pytest.fixture
 def load(tmp_path_factory):
     def load(source, **settings):
-        options = CLASSIFICATION, DataSettings(**settings), 0
+        options = CLASSIFICATION, DataSettings(cross_validate_below=0, **settings), 0
         return prepare(read(source, *options), *options, tmp_path_factory.mktemp("data"))
 
     return load

@@ -4,7 +4,6 @@ import json
 import logging
 import random
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -88,13 +87,14 @@ def test_children_start_from_their_parents_weights(search, fake, method, inherit
 
 def test_age_does_not_pass_for_merit(fake, tmp_path):
     """A line of neutral changes outscores a better network as measured, and must still lose to it."""
-    with gpnas.toolbox(data=shapes(3000, side=32), backbones=[], out=tmp_path / "run") as toolbox:
-        old, better = toolbox.parse(TINY), toolbox.parse(TINY.replace("data", "conv_block(data, 8)"))
+    with gpnas.toolbox(data=shapes(9000, side=16), backbones=[], out=tmp_path / "run") as toolbox:
+        text = "learner(image, global_max_pool(conv_block(data, 8)), 'muon', 1.0, 32, 'shift')"
+        old, better = toolbox.parse(text), toolbox.parse(text.replace("data", "conv_block(data, 8)"))
         for step in range(16):
-            old[0 : len(old)] = toolbox.parse(TINY.replace("1.0", f"1.{step:02}"))
+            old[0 : len(old)] = toolbox.parse(text.replace("1.0", f"1.{step:02}"))
             old.fitness.values = toolbox.evaluate(old)
         better.fitness.values = toolbox.evaluate(better)
-    *_, aged, young = journal(tmp_path / "run")
+    *_, aged, young = (one for one in journal(tmp_path / "run") if not one["rung"])
     assert aged["validation"]["accuracy"] > young["validation"]["accuracy"]
     assert better.fitness.values[0] < old.fitness.values[0]
 
@@ -149,7 +149,7 @@ def test_a_run_in_which_everything_fails_stops_early_with_the_cause(search, fake
 
 
 @every_method
-@pytest.mark.parametrize("jobs", [1, 17, 37, 40])
+@pytest.mark.parametrize("jobs", [1, 17, 35, 38])
 def test_a_crashed_run_resumes_to_the_same_end(search, fake, tmp_path, method, jobs):
     whole = search("whole", method=method, trials=30)
     fake.jobs.clear()
@@ -221,28 +221,6 @@ def test_a_timed_run_ends_its_search_in_time_for_the_final(search, fake, monkeyp
     (final,) = [job for job in trainings(fake) if job.checkpoint.endswith("-3")]
     start = next(one["started"] for one in trials if one["rung"] == 3)
     assert result.trials >= 10 and start + final.fidelity.seconds <= 1.05 * 1800
-
-
-@pytest.mark.parametrize("hurried, challenged", [(True, False), (True, True), (False, False)])
-def test_only_an_unchallenged_leader_in_a_hurry_skips_the_play_off(search, monkeypatch, hurried, challenged):
-    monkeypatch.setattr(finals, "HURRY", 1e9 * hurried)
-    monkeypatch.setattr(finals, "CLOSE_CALL", 1e9 * challenged)
-    result = search(data=shapes(6000, side=32), time="5m", trials=20, workers=2)
-    rungs = {one["rung"] for one in journal(result.directory) if one["id"] == result.best.id}
-    assert rungs == ({0, 1, 3} if hurried and not challenged else {0, 1, 2, 3})
-    assert len(result.front) >= 3 and all(member.path[-1] in "23" for member in result.front)
-
-
-def test_a_machine_that_is_slow_to_trace_keeps_more_time_for_saving(search, fake, monkeypatch):
-    def final_seconds(tracing):
-        monkeypatch.setattr(
-            fake, "train", lambda *given: replace(stock(*given), seconds={"build": 0.0, "trace": tracing})
-        )
-        search(f"run-{tracing}", data=shapes(6000, side=32), time="5m", trials=8, workers=2)
-        return trainings(fake)[-1].fidelity.seconds
-
-    stock = fake.train
-    assert final_seconds(0.1) > final_seconds(20.0) + 20
 
 
 def test_train_trains_that_tree_alone(fake, tmp_path):

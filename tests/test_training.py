@@ -34,8 +34,10 @@ LAYERS = [entry for entry in built_in().values() if entry.kind == "layer" and "l
 
 
 class Bench:
-    def __init__(self, folder, data=None, weights=None, cache_bytes=1 << 28, task=CLASSIFICATION, **training):
-        options = task, DataSettings(frames=3), 0
+    def __init__(
+        self, folder, data=None, weights=None, cache_bytes=1 << 28, task=CLASSIFICATION, folds=False, **training
+    ):
+        options = task, DataSettings(frames=3, cross_validate_below=3000 * folds), 0
         self.folder = folder
         self.data = prepare(read(shapes(300) if data is None else data, *options), *options, folder / "data")
         context = RunContext(
@@ -43,7 +45,7 @@ class Bench:
             measures=("frechet",) * (task is GENERATION), task=task.name,
         )  # fmt: skip
         self.runner = JobRunner(replace(context, weights=weights or {}), Event(), "float32")
-        self.planner = Planner(built_in(), self.data.format.shape, len(self.data.classes), self.runner.probe)
+        self.planner = Planner(built_in(), self.data.format.shape, len(self.data.classes), self.runner.probe, task)
 
     def plan(self, text):
         return self.planner.plan(PSET.interpret(parse(PSET, text))) if isinstance(text, str) else text
@@ -56,7 +58,7 @@ class Bench:
     def ship(self, text):
         """Uncalibrated, so that its loss can be compared with its training's."""
         with patch.object(Calibration, "fit", return_value=Calibration(1.0, np.zeros(len(self.data.classes)))):
-            scores = self.runner.ship(ShipJob(self.plan(text), "last", self.folder / "model", ("validation", "test")))
+            scores = self.runner.ship(ShipJob(self.plan(text), "last", self.folder / "model", self.data.sizes["test"]))
         return scores, open_model(self.folder / "model", self.folder / "plugins", trust=False)
 
 

@@ -15,7 +15,7 @@ from gpnas.errors import UserError
 from gpnas.registry import built_in
 from gpnas.spec.candidate import IMAGE, Candidate, Step
 from gpnas.trees import operators, seeds
-from gpnas.trees.generator import generate, grow
+from gpnas.trees.generator import generate, generate_under, grow
 from gpnas.trees.parser import parse
 from gpnas.trees.space import IMAGES, ROOT, TENSORS, Space
 
@@ -151,7 +151,9 @@ def test_operators_keep_trees_well_typed_and_change_them(operator):
     random.seed(2)
     changed = 0
     for _ in range(100):
-        parents = [gp.PrimitiveTree(generate(PSET, 1, 5)) for _ in range(1 + (operator in operators.MATINGS))]
+        roots = random.choices(PSET.roots, [3, 1 + 8 * (operator in operators.FOR_BRANCHES)], k=2)
+        parents = [gp.PrimitiveTree(generate_under(PSET, root, 2, 5)) for root in roots]
+        parents = parents[: 1 + (operator in operators.MATINGS)]
         children = operator(*deepcopy(parents), PSET)
         assert [tree(str(child)) for child in children] == list(children) and len(children) == len(parents)
         changed += children[0] != parents[0]

@@ -166,8 +166,8 @@ class Evaluator:
         for trial in trials:
             self._note(trial)
             self._counts[trial.scorer] += self.entries.setdefault(trial.id, trial) is trial
-        kept = [one.id for one in self.scheduler.shortlist(GRADIENT) if self.executor.weights(one).exists()]
-        self.scheduler.shortlists[GRADIENT], self._journalled = kept, {}
+        self.scheduler.forget(self._is_lost)
+        self._journalled = {}
         self.generation = max(self.generation, *(trial.generation + 1 for trial in trials))
         self.recovered = [known[SCREEN][one.id] for one in self.scheduler.shortlist() if one.id in known[SCREEN]]
 
@@ -274,7 +274,12 @@ class Evaluator:
         if trial:
             self.scheduler.tell(trial, trial.ended - trial.started if self.executor.timed else None)
             self._note(trial)
+            if not self._journalled and self._is_lost(trial):  # a replay must not notice
+                self.scheduler.forget(self._is_lost)
         return bool(trial)
+
+    def _is_lost(self, trial: Trial) -> bool:
+        return trial.has_weights and not self.executor.weights(trial).exists()
 
     def _note(self, trial: Trial) -> None:
         self.inheritance.store(trial)

@@ -223,7 +223,7 @@ def _register_variation(toolbox: base.Toolbox, settings: GpSettings, catalogue: 
 
     def mutate(tree: Individual) -> tuple[Any, ...]:
         own = {name: entry.weight for name, entry in users.items() if _root_for(entry) == tree.root.name}
-        return vary(drawn(operators.MUTATIONS, tree) + _each_of(own), [tree], toolbox)
+        return vary(_each_of(own) + drawn(operators.MUTATIONS, tree), [tree], toolbox)
 
     toolbox.register("mate", guard(lambda *trees: vary(drawn(operators.MATINGS, trees[0]), trees, toolbox)))
     toolbox.register("mutate", guard(mutate))

@@ -43,7 +43,7 @@ class Inheritance:
         scheduler = self.scheduler
         wanted = {ancestor.id for ancestor in self._claims} | set(scheduler.shortlists[GRADIENT])
         orders = chain(scheduler.queues[GRADIENT], scheduler.running.values())
-        kept = {scheduler.latest[name].name for name in wanted} | {
+        kept = {scheduler.latest[name].name for name in wanted if name in scheduler.latest} | {
             one.start_from.name for one in orders if one.start_from
         }
         for name in self._stored.keys() - kept:

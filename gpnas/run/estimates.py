@@ -8,7 +8,7 @@ import numpy as np
 
 from gpnas.data.dataset import FITTED, Dataset
 from gpnas.scoring.optimism import optimism, unpack
-from gpnas.search.trial import Trial
+from gpnas.search.trial import SCREEN, Trial
 from gpnas.spec.scores import ERRORS
 
 
@@ -18,15 +18,16 @@ def cross_validated(raw: dict[str, Any], chosen: Trial, trials: Iterable[Trial],
         return raw
     pools = defaultdict(list)
     for trial in sorted(trials, key=lambda trial: (trial.number, trial.rung)):
-        if trial.right and not trial.error and trial.parameters <= chosen.parameters:
+        if trial.right and not trial.error:
             pools[trial.rung, trial.validation["images"]].append(trial)
     likely, most, kin = 0.0, 0.0, data.kin(FITTED)
     assert kin is not None
-    for (_, count), pool in sorted(pools.items()):
+    for (rung, count), pool in sorted(pools.items()):
         labels = data.labels(FITTED, 0, count)
         weights = 1 / np.bincount(labels)[labels] if raw["metric"] == "balanced_accuracy" else np.ones(count)
-        evolved = np.array([trial.origin == "evolved" for trial in pool])
-        found = optimism(unpack([trial.right for trial in pool], count), evolved, weights / weights.sum(), kin[:count])
+        rivals = np.array([trial.parameters <= chosen.parameters for trial in pool])
+        bred = np.array([trial.origin == "evolved" and rung == SCREEN for trial in pool])  # fitness is the screening's
+        found = optimism(unpack([trial.right for trial in pool], count), rivals, bred, weights, kin[:count])
         share = min(1.0, count / raw["images"])  # luck on some of the images is diluted among the rest
         likely, most = likely + share * found.likely, most + share * found.most
     bounds = {"value": raw["value"] - likely, "low": raw["low"] - most, "high": raw["high"]}

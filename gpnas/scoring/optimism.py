@@ -23,33 +23,35 @@ def unpack(texts: Sequence[str], count: int) -> np.ndarray:
     return np.unpackbits(np.array([bytearray(base64.b64decode(text)) for text in texts], np.uint8), 1, count)
 
 
-def optimism(right: np.ndarray, evolved: np.ndarray, weights: np.ndarray, families: np.ndarray) -> Optimism:
-    """`right` has a row for each candidate, and a column for each image, whose `weights` add up to 1.
+def optimism(
+    right: np.ndarray, rivals: np.ndarray, bred: np.ndarray, weights: np.ndarray, families: np.ndarray
+) -> Optimism:
+    """Of the best of the `rivals`. `right` has a row for each candidate, and a column for each image.
 
-    A bootstrap picks a winner on the families drawn, and scores it on the rest (Tsamardinos et al., 2018). But evolved
-    candidates were bred on all the images, so their luck is in every resample. At `most`, all that they gained over the
-    others is luck, up to what the luckiest of so many could have by Hoeffding's bound.
+    A bootstrap picks a winner on the families drawn, and scores it on the rest (Tsamardinos et al., 2018). But some
+    were `bred` on these very images, so their luck is in every resample. At `most`, all that they gained over the best
+    of the others is luck; and of what they gained over their rivals, as much as the luckiest of so many would have.
     """
     units = np.unique(families, return_inverse=True)[1]
-    count, right = int(units.max()) + 1, right.astype(np.float32)
-    if len(right) < 2 or count < 2:
+    count, right, weights = int(units.max()) + 1, right.astype(np.float32), weights / weights.sum()
+    if count < 2 or not rivals.any():
         return Optimism(0.0, 0.0)
     draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES)
     draws = draws[(draws == 0).any(axis=1)][:, units]
     inside, outside = right @ (draws * weights).astype(np.float32).T, (draws == 0) * weights
-    scores = right @ weights
+    scores, outside = right @ weights, outside / outside.sum(axis=1, keepdims=True)
 
     def honest(among: np.ndarray) -> float:
-        """As a winner's loss between all the images and those left out, which cancels most of the resampling noise."""
-        winners = np.flatnonzero(among)[inside[among].argmax(axis=0)]
-        noise = (outside @ right[among].mean(axis=0) / outside.sum(axis=1)).mean() - scores[among].mean()
-        return float(((right[winners] * outside).sum(axis=1) / outside.sum(axis=1)).mean() - noise)
+        """The mean candidate is the control, which cancels most of the resampling noise."""
+        if not among.any():
+            return 0.0
+        winners, mean = np.flatnonzero(among)[inside[among].argmax(axis=0)], right[among].mean(axis=0)
+        return float(((right[winners] - mean) * outside).sum(axis=1).mean() + mean @ weights)
 
-    best = float(scores.max())
-    likely = max(0.0, best - honest(np.ones(len(right), bool)))
-    if not evolved.any():
+    winner = np.flatnonzero(rivals)[scores[rivals].argmax()]
+    likely = max(0.0, (best := float(scores[winner])) - honest(rivals))
+    if not (bred & rivals).any():
         return Optimism(likely, likely)
-    deviations = np.bincount(units, weights * (right[scores.argmax()] - best))
-    luckiest = float(np.sqrt(2 * np.log(len(right)) * np.square(deviations).sum()))
-    gained = luckiest if evolved.all() else best - honest(~evolved)
-    return Optimism(likely, max(likely, min(gained, luckiest)))
+    variance = np.square(np.bincount(units, weights * (right[winner] - best))).sum()
+    luckiest = float(np.sqrt(2 * np.log(rivals.sum()) * variance))
+    return Optimism(likely, max(likely, best - honest(~bred), min(luckiest, best - honest(rivals & ~bred))))

@@ -100,6 +100,12 @@ class Scheduler:
             self._prune(CLOSED_FORM, self.objectives.rank)
         self._allowed.update(*(self.plan_of(trial).passes for trial in self.shortlist(CLOSED_FORM)))
 
+    def forget(self, lost: Callable[[Trial], bool]) -> None:
+        """Nothing more is built on these."""
+        self.latest = {name: one for name, one in self.latest.items() if not lost(one)}
+        for own in self.shortlists.values():
+            own[:] = [name for name in own if name in self.latest]
+
     def shortlist(self, *scorers: str) -> list[Trial]:
         """Those that could yet be promoted or shipped. The rest are dropped for good, so a step's cost stays flat."""
         return [self.latest[name] for scorer in scorers or SCORERS for name in self.shortlists[scorer]]
@@ -150,7 +156,7 @@ class Scheduler:
     def _to_promote(self, scorer: str) -> Trial | None:
         """A share of the trainings, with the kinds taking turns; in closed form, each that takes the lead."""
         due = int(self.promote * self._counts[scorer, SCREEN] + 0.5) > self._counts[scorer, PROMOTED]
-        if not due or self._spent[scorer, PROMOTED] > self._spent[scorer, SCREEN]:
+        if not (due and self.shortlists[scorer]) or self._spent[scorer, PROMOTED] > self._spent[scorer, SCREEN]:
             return None
         queue = self.ranked(self.shortlist(scorer))
         if scorer == CLOSED_FORM:

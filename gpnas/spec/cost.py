@@ -37,7 +37,7 @@ class Machine:
 
     @property
     def setup(self) -> float:
-        return GPU_SETUP if self.gpu_speed else 1.0
+        return GPU_SETUP * self.gpu_speed if self.gpu_speed else 1.0
 
 
 @dataclass(frozen=True)

@@ -46,13 +46,15 @@ class Leaves(list[Any]):
     """Empty, but for `random.choice`: DEAP's generators ask for a primitive even of a type that has only terminals."""
 
     def __init__(self, terminal: Any) -> None:
-        self.terminal, terminal.args = terminal, ()
+        kind: Any = terminal if (ephemeral := isinstance(terminal, type)) else type("Leaf", (gp.Terminal,), {})
+        kind.args = ()
+        self.make = kind if ephemeral else partial(kind, terminal.value, True, terminal.ret)
 
     def __len__(self) -> int:
         return 1
 
     def __getitem__(self, _: Any) -> Any:
-        return self.terminal() if isinstance(self.terminal, type) else self.terminal
+        return self.make()
 
 
 ROOT, IMAGES, VECTORS, TENSORS, BRANCHES = (

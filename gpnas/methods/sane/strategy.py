@@ -62,9 +62,10 @@ class Strategy:
 
     def _breed(self) -> list[Any]:
         """Parents and offspring together."""
+        parents = [one for one in self.population if one.ancestor] or self.population  # a seed may still be training
         for _ in range(BREEDING_TRIES):
-            copies = max(self.pace.clones, ceil(self.least_offspring / len(self.population)))
-            offspring = [self.toolbox.clone(one) for one in self.population * copies]
+            copies = max(self.pace.clones, ceil(self.least_offspring / len(parents)))
+            offspring = [self.toolbox.clone(one) for one in parents * copies]
             for _ in range(self.pace.rounds):
                 self._vary(offspring)
             if not all(map(self._known, offspring)):

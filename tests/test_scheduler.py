@@ -1,0 +1,150 @@
+"""The search's decisions, with nothing run: an order is answered by a formula."""
+
+from collections import Counter
+from math import inf
+
+import pytest
+
+from gpnas.registry import built_in
+from gpnas.search.finals import Finals
+from gpnas.search.objectives import Objectives
+from gpnas.search.rungs import Rungs
+from gpnas.search.scheduler import SHORTLIST, Scheduler
+from gpnas.search.trial import CLOSED_FORM, FINAL, GRADIENT, PLAYOFF, PROMOTED, SCREEN, Entry, Trial, scorer_of
+from gpnas.spec.plan import Planner
+from gpnas.tasks.classification import TASK
+from gpnas.trees.parser import parse
+from gpnas.trees.space import Space
+
+PSET, PLANNER = Space(built_in()), Planner(built_in(), (64, 64, 3), 10, pytest.fail, TASK)
+NET = "learner(image, global_max_pool(conv_block(conv_block(conv_block(conv_block(data, {0}), {0}), {0}), {0})), learning_rate={1}, augmentation='flip', resolution=32)"  # noqa: E501
+RIDGE = "ridge_head(pooled(image, 'mobilenet_v3', {}, {}), 'linear', {})"
+
+
+def plan(text):
+    return PLANNER.plan(PSET.interpret(parse(PSET, text)))
+
+
+class Table:
+    """`errors` are those of a screening, and fall with this `slope`."""
+
+    def __init__(self, slope=0.2, train=20_000, **rungs):
+        self.plans, self.errors, self.slope, self.orders = {}, {}, slope, []
+        self.rungs = Rungs({"train": train, "validation": 1000, "test": 1000}, 200.0, TASK, **rungs)
+        objectives = Objectives(["error", "parameters"], TASK, 10)
+        self.scheduler = Scheduler(self.rungs, objectives, lambda entry: self.plans[entry.id], 0.22)
+        self.finals = Finals(self.scheduler, 2, 2)
+
+    def propose(self, text, error):
+        own = plan(text)
+        self.plans[own.id], self.errors[own.id] = own, error
+        facts = "evolved", [], own.parameters, own.macs, False, {}, None, {}
+        self.scheduler.propose(Entry(own.id, len(self.plans), 0, text, *facts, scorer=scorer_of(own)), own)
+        return own.id
+
+    def run(self, ask=None, count=10**6):
+        while len(self.orders) < count and (order := (ask or self.scheduler.ask)()):
+            self.orders.append(order)
+            fidelity, first, start = order.fidelity, self.rungs.fidelity(order.plan, SCREEN), order.start_from
+            age = start.age + start.samples if start else 0
+            growth = (age + fidelity.samples) / first.samples if first.samples else fidelity.images / first.images
+            accuracy = 1 - self.errors[order.entry.id] * growth**-self.slope
+            scores = {"accuracy": accuracy, "balanced_accuracy": accuracy, "loss": 1.0, "images": 10**6}
+            entry = {name: getattr(order.entry, name) for name in Entry.__dataclass_fields__}
+            outcome = {"validation": scores, "images": fidelity.images, "samples": fidelity.samples, "age": age}
+            self.scheduler.tell(Trial(**entry, rung=order.rung, started=0, ended=0, **outcome))
+
+    def at(self, rung):
+        return [order.entry.id for order in self.orders if order.rung == rung]
+
+
+def test_the_best_trainings_are_promoted_without_waiting_for_the_rest():
+    table = Table()
+    names = [table.propose(NET.format(16, 1 + at / 100), 0.3 + at % 5 / 20 - at / 1000) for at in range(20)]
+    table.run()
+    assert table.at(PROMOTED) == names[::5] and [order.rung for order in table.orders].index(PROMOTED) == 3
+
+
+def test_a_closed_form_is_promoted_when_it_takes_the_lead():
+    table, errors = Table(slope=0), [0.5] + [0.8] * 3000 + [0.3]
+    names = [table.propose(RIDGE.format(6, 32, 1 + at / 1000), error) for at, error in enumerate(errors)]
+    table.run()
+    assert table.at(PROMOTED) == [names[0], names[-1]] and len(table.scheduler.shortlist()) < 4 * SHORTLIST
+
+
+@pytest.mark.parametrize(("trained", "shares"), [(0.05, (0.7, 0.85)), (0.9, (0.15, 0.3))])
+def test_the_scorer_that_promises_more_gets_more_of_the_work_but_never_all(trained, shares):
+    table = Table()
+    for at in range(30):
+        table.propose(NET.format(8, 1 + at / 100), trained)
+        table.propose(RIDGE.format(6, 100 + at, 1.0), 0.3)
+    table.run(count=30)
+    work = Counter()
+    for order in table.orders:
+        work[order.entry.scorer] += order.work
+    assert shares[0] < work[GRADIENT] / (work[GRADIENT] + work[CLOSED_FORM]) < shares[1]
+
+
+def test_a_new_pass_waits_until_the_cheap_solves_have_had_as_much():
+    table, costly = Table(), plan(RIDGE.format(6, 224, 1.0))
+    table.propose(RIDGE.format(6, 64, 1.0), 0.3)
+    assert table.scheduler.allows(plan(RIDGE.format(3, 64, 1.0))) and not table.scheduler.allows(costly)
+    for at in range(800):
+        table.propose(RIDGE.format(6, 64, 2 + at / 1000), 0.3)
+    assert table.scheduler.allows(costly) and not table.scheduler.allows(plan(RIDGE.format(6, 200, 1.0)))
+
+
+@pytest.mark.parametrize("slope", [0.05, 0.4])
+def test_the_forecast_learns_its_slope_from_the_promotions(slope):
+    table = Table(slope, train=10**6)
+    for at in range(80):
+        table.propose(NET.format(16, 1 + at / 100), 0.3)
+    table.run()
+    assert table.scheduler.forecast.slope(table.orders[0].entry) == pytest.approx(slope, abs=0.02)
+
+
+def finalists(rival, seconds, **rungs):
+    table = Table(slope=0.2, timed=seconds < inf, **rungs)
+    names = [table.propose(NET.format(width, 1.0), 0.3 + 1 / width) for width in (64, 48, 24, 8, 4)]
+    names.append(table.propose(RIDGE.format(6, 64, 1.0), rival))
+    table.run()
+    table.run(lambda: table.finals.ask(seconds))
+    return table, names
+
+
+@pytest.mark.parametrize(("rival", "wanted"), [(0.9, 1), (0.3, 2), (0.1, 1)])
+def test_only_a_close_rival_shares_the_final(rival, wanted):
+    table, names = finalists(rival, 100)
+    assert len(table.at(FINAL)) == wanted and (names[-1] in table.at(FINAL)) == (rival < 0.9)
+
+
+@pytest.mark.parametrize("seconds", [inf, 100, 25])
+def test_the_last_stage_steps_down_in_size_and_keeps_to_the_clock(seconds):
+    table, _ = finalists(0.9, seconds)
+    sizes = [one.parameters for one in table.finals.contenders()]
+    assert len(sizes) == 3 and sizes[1] < sizes[0] / 4 and len(table.at(PLAYOFF)) == 2
+    limits = [order.fidelity.seconds for order in table.orders if order.rung >= PLAYOFF]
+    assert limits == [None] * 3 if seconds == inf else seconds / 2 < max(limits) < seconds - 2
+
+
+def test_a_slow_machine_and_a_hungry_champion_end_the_search_sooner():
+    def reserve(train, pace):
+        table = Table(train=train, timed=True)
+        table.propose(RIDGE.format(6, 128, 1.0), 0.3)
+        table.run()
+        table.finals.pace[CLOSED_FORM] = pace
+        return table.finals.reserve(200)
+
+    assert reserve(2000, 1) < reserve(2000, 3) < reserve(10**6, 1) == 120
+
+
+def test_on_small_data_every_finalist_learns_from_every_image():
+    table, _ = finalists(0.4, 25, train=1500, folds=3)
+    assert {order.fidelity.images for order in table.orders if order.rung >= PLAYOFF} == {2500}
+
+
+def test_only_a_timed_run_samples_a_large_test_split():
+    def tested(test, timed):
+        return Rungs({"train": 9, "validation": 9, "test": test}, 60, TASK, timed).tested(plan(RIDGE.format(6, 224, 1)))
+
+    assert (tested(2500, True), tested(10**5, False), tested(10**5, True)) == (2500, 10**5, 1250)
