@@ -30,7 +30,9 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/inheritance"))
     parser.add_argument("--steps", type=int, default=8)
     options = parser.parse_args()
-    with gpnas.toolbox(data=options.data, backbones=[], out=options.out, evaluation={"work": 400}) as toolbox:
+    with gpnas.toolbox(
+        data=options.data, backbones=[], out=options.out, evaluation={"work": 400, "promote": 0}
+    ) as toolbox:
         people = [toolbox.parse(tree(layers, variant)) for layers in NETWORKS for variant in (0, 1)]
         errors = [fitness[0] for fitness in toolbox.map(toolbox.evaluate, people)]
         truth = {layers: (errors[2 * at] + errors[2 * at + 1]) / 2 for at, layers in enumerate(NETWORKS)}

@@ -162,7 +162,7 @@ def memory(out: Path) -> None:
     def watch(used: int) -> None:
         with suppress(OSError):
             size = sum(path.stat().st_size for path in run.rglob("*") if path.name != "trials.jsonl")
-            samples.append(((run / "trials.jsonl").read_bytes().count(b'"rung": 0'), used / 2**30, size / 1e6))
+            samples.append(((run / "trials.jsonl").read_bytes().count(b'"rung":0'), used / 2**30, size / 1e6))
         sleep(1)
 
     flags = ["--trials", 500, "--set", "backbones=[]", "--set", "evaluation.work=2", "--out", run]

@@ -19,7 +19,7 @@ def front(result: Result) -> Iterator[str]:
     )
     best = result.best.estimate
     bounds = None if best["low"] is None else [best["low"], best["high"]]
-    expected = headline({best["metric"]: best["value"], "images": best["images"]}, bounds=bounds)
+    expected = headline({best["metric"]: best["value"], "images": best["images"]}, best["metric"], bounds)
     name = f"{best['metric'].replace('_', ' ')} " * (best["metric"] in ERRORS.values())
     yield f"Expect {name}{expected} on new images, going by {best['how']}. Intervals are for 95%.\n"
     scores = [["test", "validation"], *map(result.headlines, result.front)]

@@ -28,8 +28,8 @@ ROOT = Path(__file__).parent.parent
 GPNAS = [sys.executable, "-m", "gpnas"]
 FULL = bool(os.environ.get("GPNAS_FULL_TESTS"))
 CLASSES = ("across", "blob", "down")
-# Short trainings of a few layers, so that a real search takes seconds.
-QUICK = {"backbones": [], "evaluation.work": 2}
+# Short trainings of a few layers, scored on held-out splits, so that a real search takes seconds.
+QUICK = {"backbones": [], "evaluation.work": 2, "data.cross_validate_below": 0}
 QUICK_FLAGS = [part for key, value in QUICK.items() for part in ("--set", f"{key}={value}")]
 TINY = "learner(image, global_max_pool(conv_block(data, 8)), 'muon', 1.0, 32)"
 

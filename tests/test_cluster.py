@@ -47,7 +47,8 @@ def test_workers_join_and_die_and_all_that_they_need_travels(dask, folders, tmp_
     first, out = dask.worker(), tmp_path / "run"
     plugin = shutil.copy(ROOT / "examples/custom_filter.py", tmp_path)
     seed = "learner(retinex(image, 5.0), global_max_pool(conv_block(data, 8)))"
-    changes = [f"cluster.address={dask.address}", f"plugins=[{plugin}]", f'gp.seeds=["{seed}"]', "gp.initial=2"]
+    solved = "ridge_head(as_branch(hog(retinex(image, 5.0))))"
+    changes = [f"cluster.address={dask.address}", f"plugins=[{plugin}]", f"gp.seeds={[seed, solved]}", "gp.initial=3"]
     flags = [*QUICK_FLAGS, *(part for change in changes for part in ("--set", change))]
     run = start(["run", "--data", folders, "--trials", 9, "--out", out, *flags], out, 1, stderr=subprocess.PIPE)
     (trainer,) = first.children()
@@ -58,7 +59,10 @@ def test_workers_join_and_die_and_all_that_they_need_travels(dask, folders, tmp_
     message = run.communicate()[1]
     assert run.returncode == 0 and "has left" in message, message
     result = json.loads((out / "result.json").read_text())
-    assert (result["trials"], result["failed"]) == (9, 0) and all(one["age"] for one in journal(out) if one["rung"])
+    assert (result["trials"], result["failed"]) == (9, 0) and all(
+        one["age"] for one in journal(out) if one["rung"] and one["samples"]
+    )
+    assert any(one["rung"] > 1 and not one["samples"] for one in journal(out))
     images, labels = shapes(30, seed=4)
     assert (gpnas.load(out).predict(images) == labels).mean() > 0.8
     assert ended([trainer, *second.children()]) and not list((tmp_path / "dask2").rglob("gpnas-*"))

@@ -104,7 +104,7 @@ def test_ctrl_c_on_a_terminal_leaves_usable_models(folders, tmp_path):
         os.close(descriptor)
     reader.wait()
     shown = (tmp_path / "screen").read_text()
-    assert "of 60:00" in shown and "learner(" in shown and "Traceback" not in shown
+    assert "of 60:00" in shown and "ridge_head(" in shown and "Traceback" not in shown
     x, y = shapes(30, seed=4)
     assert (gpnas.load(tmp_path / "run").predict(x) == y).mean() > 0.6
 
@@ -124,9 +124,12 @@ def test_train_scores_the_saved_weights_on_the_users_own_test_split(tmp_path):
 
 @pytest.mark.parametrize("method", [name for name in METHODS if name != "gp"])
 def test_the_other_methods(folders, tmp_path, method):
-    done = command(*search(folders, tmp_path / "run", "--method", method, "--set", "gp.initial=2", "--trials", 4))
+    flags = ["--set", "gp.initial=2", "--set", "data.cross_validate_below=3000", "--set", "evaluation.work=5"]
+    done = command(*search(folders, tmp_path / "run", "--method", method, "--trials", 4, *flags))
     assert done.returncode == 0, done.stderr
-    assert json.loads((tmp_path / "run/result.json").read_text())["best"]["test"]["accuracy"] > 0.8
+    assert json.loads((tmp_path / "run/result.json").read_text())["best"]["estimate"]["images"] == 180
+    images, labels = shapes(60, seed=4)
+    assert (gpnas.load(tmp_path / "run").predict(images) == labels).mean() > 0.8
 
 
 @pytest.mark.parametrize("method", ["sane", *["eosa", "morphism"] * FULL])

@@ -40,7 +40,7 @@ def test_fit_predict_and_dump_without_leaving_files(tmp_path, monkeypatch):
     fitted, new = quick().fit(shapes()[0], labels, groups=np.arange(180) // 9), shapes(seed=1)[0]
     probabilities, directory = fitted.predict_proba(new), fitted.result_.directory
     assert fitted.classes_.tolist() == [2, 9, 10] and fitted.score(new, labels) > 0.85
-    assert fitted.pareto_front_[0].validation["patients"] == 3 and not list(tmp_path.iterdir())
+    assert fitted.pareto_front_[0].validation["patients"] == 20 and not list(tmp_path.iterdir())
     joblib.dump(fitted, "model.joblib")
     del fitted
     gc.collect()

@@ -72,7 +72,7 @@ def test_a_closed_form_is_promoted_when_it_takes_the_lead():
     assert table.at(PROMOTED) == [names[0], names[-1]] and len(table.scheduler.shortlist()) < 4 * SHORTLIST
 
 
-@pytest.mark.parametrize(("trained", "shares"), [(0.05, (0.7, 0.85)), (0.9, (0.15, 0.3))])
+@pytest.mark.parametrize(("trained", "shares"), [(0.05, (0.65, 0.85)), (0.9, (0.15, 0.35))])
 def test_the_scorer_that_promises_more_gets_more_of_the_work_but_never_all(trained, shares):
     table = Table()
     for at in range(30):
@@ -122,7 +122,7 @@ def test_only_a_close_rival_shares_the_final(rival, wanted):
 def test_the_last_stage_steps_down_in_size_and_keeps_to_the_clock(seconds):
     table, _ = finalists(0.9, seconds)
     sizes = [one.parameters for one in table.finals.contenders()]
-    assert len(sizes) == 3 and sizes[1] < sizes[0] / 4 and len(table.at(PLAYOFF)) == 2
+    assert len(sizes) == 3 and sizes[1] < sizes[0] / 3 and len(table.at(PLAYOFF)) == 2
     limits = [order.fidelity.seconds for order in table.orders if order.rung >= PLAYOFF]
     assert limits == [None] * 3 if seconds == inf else seconds / 2 < max(limits) < seconds - 2
 
@@ -147,4 +147,4 @@ def test_only_a_timed_run_samples_a_large_test_split():
     def tested(test, timed):
         return Rungs({"train": 9, "validation": 9, "test": test}, 60, TASK, timed).tested(plan(RIDGE.format(6, 224, 1)))
 
-    assert (tested(2500, True), tested(10**5, False), tested(10**5, True)) == (2500, 10**5, 1250)
+    assert (tested(2300, True), tested(10**5, False), tested(10**5, True)) == (2300, 10**5, 1152)

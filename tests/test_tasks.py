@@ -68,7 +68,8 @@ def test_inferred_shapes_and_parameters_equal_the_real_ones(name):
     for body in list(lab.walk(16))[2::4]:
         plan = lab.plan(body)
         model = BUILDER.trainable_part(plan).model
-        outputs = keras.tree.flatten(model([np.zeros((10, *one.shape[1:]), np.float32) for one in model.inputs]))
+        zeros = [np.zeros((10, *one.shape[1:]), np.float32) for one in model.inputs]
+        outputs = keras.tree.flatten(model(zeros)) if plan.macs < 1e9 else model.outputs  # those would take minutes
         assert count_parameters(model) == plan.parameters
         assert plan.classes or [tuple(one.shape[1:]) for one in outputs] == [
             plan.shapes[n] for n in plan.candidate.ends

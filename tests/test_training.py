@@ -246,7 +246,7 @@ def test_cached_orientations_take_turns_and_each_is_shown_once(bench):
     per_view = len(own.chunks("train", bench.data.sizes["train"]))
 
     def view(chunk):
-        (images,), start = own.read("train", chunk), chunk % per_view * 64
+        (images,), start = own.read("train", chunk, training=True), chunk % per_view * 64
         return next(
             at for at in range(4) if np.array_equal(images, features._oriented(upright[start : start + 64], at))
         )

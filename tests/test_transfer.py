@@ -36,7 +36,7 @@ def trained(bench, layers, samples=400):
     text = f"learner(image, {layers}, batch_size=32)"
     bench.train(text, samples)
     network = bench.runner.builder.trainable_part(bench.plan(text))
-    network.model.set_weights(bench.runner._read_weights("last"))
+    network.model.set_weights(bench.runner._read("last")[0])
     return network
 
 

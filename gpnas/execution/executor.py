@@ -103,7 +103,12 @@ class Executor:
         timeout = 120 + 60 * expected  # a guard against hangs, too distant for a busy machine to reach
         if self.timed and not fidelity.seconds:  # for where the model is far off, as it may be for a user's primitive
             fidelity = replace(fidelity, seconds=min(2 * expected + 3, max(1.0, self.budget.remaining / 2)))
-        if fidelity.seconds and self._succeeded and not fidelity.final:
+        # However little time there was, a run must end with a model.
+        if (
+            fidelity.seconds
+            and not fidelity.final
+            and (self._succeeded or self.budget.remaining > 2 * fidelity.seconds)
+        ):
             timeout = 1.5 * fidelity.seconds + 10
         start, age = (earlier.name, earlier.age + earlier.samples) if earlier else (None, 0)
         seed = int(digest([self.seed, order.name]), 16) % (1 << 31)

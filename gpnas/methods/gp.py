@@ -4,6 +4,7 @@ import ast
 import random
 from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
+from itertools import zip_longest
 from math import inf
 from typing import Annotated, Any, Literal
 
@@ -163,6 +164,9 @@ def make_toolbox(settings: GpSettings, catalogue: Catalogue, evaluator: Evaluato
     bare = RIDGE not in pset.roots and not {"backbone", "layer"} <= kinds and "default" in settings.seeds
     sources, bundled = [*settings.seeds, *["descriptors"] * bare], seeds.bundled()
     starters = populations.admit_seeds(sources, from_text, guard, bundled.__contains__)
+    # The scorers take turns, so that a small population has both.
+    groups = ([tree for tree in starters if scorer_of(tree) == scorer] for scorer in ROOTS)
+    starters = [tree for pair in zip_longest(*groups) for tree in pair if tree]
     roots = list(dict.fromkeys(ROOTS[scorer_of(tree)] for tree in starters)) or pset.roots
     size = settings.initial or max(1, len(starters) + newcomers(settings))
     evaluator.as_genome = as_genome
@@ -209,7 +213,7 @@ def _first_generation(settings: GpSettings, toolbox: base.Toolbox, least_offspri
     """Workers that the seeds would leave idle get more random trees."""
     people = toolbox.population()
     missing = least_offspring // 2 - len(people) if newcomers(settings) and not settings.initial else 0
-    return people + [toolbox.individual(scorer_of(people[-1])) for _ in range(missing)]
+    return people + [toolbox.individual(scorer_of(people[0])) for _ in range(missing)]
 
 
 def _register_variation(toolbox: base.Toolbox, settings: GpSettings, catalogue: Catalogue, guard: Any) -> None:
@@ -265,7 +269,7 @@ def _keeping_backbones(names: list[str], trees: Sequence[Any], toolbox: base.Too
     """A child that loses its backbone or changes its scorer is undone, and so the guard retries it."""
 
     def pretrained(tree: Individual) -> bool:
-        return any(is_backbone(toolbox.pset, node) for node in tree)
+        return scorer_of(tree) == GRADIENT and any(is_backbone(toolbox.pset, node) for node in tree)
 
     before = [(tree[:], scorer_of(tree), pretrained(tree)) for tree in trees]
     children = _apply(names, trees, toolbox)

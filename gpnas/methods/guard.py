@@ -7,9 +7,11 @@ from typing import Any
 
 from gpnas.errors import InvalidCandidate, UserError
 from gpnas.methods.evaluator import Evaluator
+from gpnas.search.trial import CLOSED_FORM
 from gpnas.spec.plan import Plan
 
 VARIATION_TRIES, DRAW_TRIES = 40, 1000
+CHEAP_TRIES = 8  # for a child in closed form, where more would take longer than scoring it
 
 
 class Guard:
@@ -57,7 +59,8 @@ class Guard:
 
         @wraps(operator)
         def guarded(*parents: Any) -> tuple[Any, ...]:
-            for _ in range(VARIATION_TRIES):
+            known = parents[0].ancestor and self.evaluator.entries.get(parents[0].ancestor.id)
+            for _ in range(CHEAP_TRIES if known and known.scorer == CLOSED_FORM else VARIATION_TRIES):
                 first, *others = operator(*map(deepcopy, parents))
                 if self.admit(first):
                     rest = zip(others, parents[1:], strict=True)

@@ -35,7 +35,7 @@ from gpnas.run.settings import Settings
 from gpnas.search.finals import timed_work
 from gpnas.search.objectives import UNASKED, Objectives, default_objectives
 from gpnas.search.rungs import UNTIMED_WORK, Rungs
-from gpnas.search.trial import SCREEN, Trial
+from gpnas.search.trial import CLOSED_FORM, SCREEN, Trial
 from gpnas.spec.cost import Machine
 from gpnas.spec.plan import Planner
 from gpnas.spec.scores import FID_SECONDS
@@ -84,7 +84,7 @@ class Session(ExitStack):
         """Search and finish. Ctrl-C saves the best models so far, and then goes on its way."""
         self.callback(random.setstate, random.getstate())
         evaluator, timed = self.evaluator, self.budget.seconds is not None
-        evaluator.bounded = True
+        evaluator.driver.bounded = True
         try:
             if timed and self.method.read:  # the clock's decisions need not repeat, and thousands are slow to replay
                 evaluator.recall()
@@ -93,7 +93,7 @@ class Session(ExitStack):
                 with suppress(BudgetSpent):
                     least = max(OFFSPRING, 3 * self.pool.size) if timed else OFFSPRING
                     self.method.search(self.method_settings, self.toolbox(), least)
-                evaluator.drain()
+                evaluator.driver.drain()
                 self._decide(searched=True)
             return self.finish()
         except KeyboardInterrupt:
@@ -107,10 +107,10 @@ class Session(ExitStack):
         """Train the front, of these individuals or of all, and write the result."""
         if individuals is not None:
             self.evaluator.evaluate_all(individuals := list(individuals))
-            self.evaluator.drain()
+            self.evaluator.driver.drain()
             self.evaluator.finals.among = set(map(self.evaluator.identify, individuals))
         self.progress.stage("training the finalists")
-        self.evaluator.finish()
+        self.evaluator.driver.finish()
         self.progress.stage("saving and testing the front")
         return self._conclude(finished=True)
 
@@ -315,7 +315,8 @@ class Session(ExitStack):
 
     def _report(self, trial: Trial) -> None:
         self._candidates += trial.rung == SCREEN
-        if self._wants_first_model and not trial.error:
+        quickest = trial.scorer == CLOSED_FORM or not self.evaluator.scheduler.queues[CLOSED_FORM]
+        if self._wants_first_model and quickest and not trial.error:
             self._wants_first_model, self._first_model = False, self.shipper.begin([trial], test=False)
         elif self._first_model and self._first_model.done():
             shipment, self._first_model = self._first_model, None

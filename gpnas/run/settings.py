@@ -10,11 +10,11 @@ from gpnas.errors import suggest
 from gpnas.execution.cluster import ClusterSettings
 from gpnas.methods import METHODS
 from gpnas.methods.eosa.settings import EosaSettings
-from gpnas.methods.evaluator import EvaluationSettings
 from gpnas.methods.gp import GpSettings
 from gpnas.methods.morphism.settings import MorphismSettings
 from gpnas.methods.sane.settings import SaneSettings
 from gpnas.search.objectives import Limits
+from gpnas.search.settings import EvaluationSettings
 from gpnas.spec.candidate import digest
 from gpnas.spec.section import Section
 from gpnas.tasks import TASKS

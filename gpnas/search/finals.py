@@ -5,13 +5,14 @@ from dataclasses import replace
 from math import ceil, inf
 
 from gpnas.search.forecast import kind_of
+from gpnas.search.rungs import GROWTH
 from gpnas.search.scheduler import Scheduler
 from gpnas.search.trial import FINAL, PLAYOFF, SCORERS, Order, Trial
 
 FINAL_SHARE = 0.6  # of a time budget, at most
 MAX_LANES = 4  # cores that one training can keep busy
 CLOSE_CALL = 1.25  # times the leader's forecast
-FRONT, STEP_DOWN = 3, 0.25  # models, at least; each about this much of the size of the last
+FRONT = 3  # models, at least
 MARGIN = 0.02  # of the time, against a machine that slows down
 EFFICIENCY = 0.8  # of the cores, where a few jobs must all end
 
@@ -126,7 +127,7 @@ class Finals:
         return held[1:]
 
     def _below(self, held: list[Trial], seconds: float) -> Trial | None:
-        """The most promising that is cheaper than all of these: if possible of some use, by a full step, and quick."""
+        """The most promising that is cheaper than all of these: if it can, of use, a third the size, and quick."""
         values, allowance = self.objectives.values, self.rungs.allowance(PLAYOFF)
         bars = [min(own) for own in zip(*map(values, [*held, *self._champions]), strict=True)][1:]
 
@@ -140,7 +141,7 @@ class Finals:
 
         def faults(one: Trial) -> tuple[float, ...]:
             slow = self._least(one) // (allowance * self.pace[one.scorer]) if self.rungs.timed else 0
-            return one.id not in useful, not is_cheaper(one, STEP_DOWN), slow
+            return one.id not in useful, not is_cheaper(one, 1 / GROWTH), slow
 
         return min(self.scheduler.ranked(pool, allowance), key=faults, default=None)
 

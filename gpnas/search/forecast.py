@@ -5,13 +5,12 @@ from collections.abc import Callable
 from math import exp, expm1, log, sqrt
 
 from gpnas.search.objectives import Objectives
-from gpnas.search.rungs import GROWTH, Rungs
+from gpnas.search.rungs import GROWTH, REPEATS, Rungs
 from gpnas.search.trial import CLOSED_FORM, PLAYOFF, Entry, Order, Trial
 from gpnas.spec.plan import Plan
 from gpnas.spec.scores import ERRORS
 
 PRIOR_SLOPE = 0.2  # it counts for as much as one promotion
-REPEATS = 15  # epochs after which augmented images have little left to teach (Muennighoff et al., 2023)
 DEEP = 4  # weighted operations in a row; a shallower network levels off sooner
 
 

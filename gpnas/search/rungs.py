@@ -3,18 +3,18 @@
 from dataclasses import dataclass, replace
 from math import ceil, sqrt
 
-from gpnas.search.trial import PROMOTED, SCREEN
+from gpnas.search.trial import FINAL, PROMOTED, SCREEN
 from gpnas.spec.fidelity import Fidelity
 from gpnas.spec.plan import CHUNK, Plan
 from gpnas.spec.tasks import Task
 
 GROWTH = 3  # from one rung to the next
-SCREEN_SHARE, SCREEN_SAMPLES, SCREEN_IMAGES = 0.01, 2048, 384  # of the final's work; trained on; scored
+SCREEN_SAMPLES, SCREEN_IMAGES = 2048, 384  # trained on, and scored
 UNTIMED_WORK = 100.0
-EPOCHS = 60  # at most, in a final of that work
+REPEATS = 15  # epochs after which augmented images have little left to teach (Muennighoff et al., 2023)
 SHOWINGS = 2  # of each image, where the final cannot prepare them all
-LEAST_STEPS = 16
-TESTED = 1250  # a timed run may score a test split of over twice as many on a sample
+LEAST_STEPS, SPARE_WORK = 16, 2.0  # a screening must have room for these steps, in the next rung's work and this
+USUAL_SAMPLES = 84  # times the root of images and work, for a network of the right size
 
 
 @dataclass(frozen=True)
@@ -34,15 +34,17 @@ class Rungs:
         return self.sizes["train"] + self.sizes["validation"] * bool(self.folds)
 
     def allowance(self, rung: int) -> float:
-        return self.work * SCREEN_SHARE * GROWTH**rung
+        return self.work * GROWTH ** (rung - FINAL - 1)
 
     def scored(self, split: str) -> int:
         return min(self.sizes[split], self.task.most_scored or self.sizes[split])
 
     def tested(self, plan: Plan) -> int:
-        if not self.timed or (whole := self.scored("test")) <= 2 * TESTED:
-            return self.scored("test")
-        return min(whole, max(TESTED, int(self.allowance(PROMOTED) / plan.cost.per_prediction)))
+        """A timed run samples a test split that is over twice what a promotion scores."""
+        least, whole = GROWTH * SCREEN_IMAGES, self.scored("test")
+        if not self.timed or whole <= 2 * least:
+            return whole
+        return min(whole, max(least, int(self.allowance(PROMOTED) / plan.cost.per_prediction)))
 
     def shipping(self, plan: Plan) -> float:
         """The work of saving a model, and testing it."""
@@ -64,7 +66,7 @@ class Rungs:
         affordable = self.allowance(rung) / plan.cost.per_sample(recipe.batch_size)
         samples = stretch * min(affordable, sqrt(affordable * growth * SCREEN_SAMPLES / self.task.bulk))
         images = self._images(plan, train, min(samples, self.allowance(rung) / (plan.cost.prepare or 1e-9)))
-        samples = min(samples, stretch * EPOCHS * (rung + 1) / 4 * min(images, train))
+        samples = min(samples, stretch * REPEATS * (rung + 1) * min(images, train))
         scored = min(self.scored("validation"), ceil(growth * SCREEN_IMAGES / self.task.bulk))
         return Fidelity(ceil(recipe.data_share * images), ceil(samples), scored)
 
@@ -78,7 +80,8 @@ class Rungs:
             return Fidelity(images, 0, validation, final=True)
         per_sample = cost.per_sample(plan.candidate.recipe.batch_size)
         images = max(least, self._images(plan, self.fitted, work / (cost.prepare + SHOWINGS * per_sample)))
-        useful = EPOCHS * max(1, work / UNTIMED_WORK) ** 0.25 * min(images, self.fitted) * (self.folds or 1)
+        epochs = REPEATS * (FINAL + 1) * max(1, sqrt(sqrt(work / UNTIMED_WORK)))
+        useful = epochs * min(images, self.fitted) * (self.folds or 1)
         samples = min(max(work - images * cost.prepare, work / GROWTH) / per_sample, useful)
         return Fidelity(images, ceil(samples), validation, final=True)
 
@@ -104,11 +107,11 @@ class Rungs:
         steps = LEAST_STEPS * min(plan.candidate.recipe.batch_size, self.sizes["train"]) * (not plan.branches)
         least = self.modelled(plan, replace(self.fidelity(plan, SCREEN), samples=steps)) - plan.cost.setup
         whole = (self.fitted + self.tested(plan)) * plan.cost.prepare * bool(self.folds)
-        return max(least / (self.allowance(PROMOTED) + 2), whole / (self.work + 2))
+        return max(least / (self.allowance(PROMOTED) + SPARE_WORK), whole / (self.work + SPARE_WORK))
 
     def strain(self, plan: Plan) -> float:
         """Above 1, the final cannot give it the samples that a network of the right size would get."""
-        usual = 84 * sqrt(self.sizes["train"] * self.work / self.task.bulk)
+        usual = USUAL_SAMPLES * sqrt(self.sizes["train"] * self.work / self.task.bulk)
         return usual * plan.cost.per_sample(plan.candidate.recipe.batch_size) / self.work
 
     def _images(self, plan: Plan, most: int, wanted: float) -> int:

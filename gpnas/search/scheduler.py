@@ -17,7 +17,6 @@ from gpnas.spec.morphisms import Parent
 from gpnas.spec.plan import Plan
 
 SHORTLIST = 12  # of each scorer's best stay in the running, beside its front
-MOST_ODDS = 4  # between the scorers' shares of the work
 SOLVERS = 3  # workers; one process cannot breed for more
 
 
@@ -123,11 +122,11 @@ class Scheduler:
         return sum(self._prepared[one] * own.seconds for one, own in plan.passes.items()) / plan.cost.prepare
 
     def _odds(self) -> float:
-        """Training's share against the closed form's. A forecast that is a fifth lower doubles it."""
+        """Training's share against the closed form's. A forecast that is a fifth lower doubles it, up to 3 to 1."""
         if not all(self.shortlists.values()) or not self.objectives.led_by_error:
             return 1.0
         solved, trained = (min(self.forecast(one, self.rungs.work) for one in self.shortlist(own)) for own in SCORERS)
-        return min(max((solved / trained) ** GROWTH, 1 / MOST_ODDS), MOST_ODDS)
+        return min(max((solved / trained) ** GROWTH, 1 / GROWTH), GROWTH)
 
     def _start(self, order: Order) -> Order:
         plan, images = order.plan, order.fidelity.images

@@ -11,10 +11,9 @@ PER_ACTIVATION = 1.5e-9
 PER_UPDATED_WEIGHT = 12e-9
 PER_STEP = 2e-3
 TRAINING_PASSES = 3  # forward, and backward for inputs and for weights
-FROZEN_FACTOR = 1.2  # a frozen layer's operations fuse, but it is called by itself and its output is cached
 BFLOAT16_SHARE = 0.6  # of the time that must go on multiply-adds, for bfloat16 to pay on a CPU
 BFLOAT16_SPEED_UP = 1.55
-SETUP, SETUP_PER_LAYER, SETUP_PER_STAGE, SETUP_PER_UNROLLED = 0.5, 0.08, 0.4, 0.1
+SETUP_PER_LAYER, SETUP_PER_STAGE = 0.08, 0.4  # a training step itself counts as a stage
 SETUP_PER_PASS = 3 * SETUP_PER_STAGE  # it traces no gradient
 GPU_STEP, GPU_SETUP = 0.4e-3, 10.0  # real seconds to launch a step; times as long to set up, as XLA compiles
 

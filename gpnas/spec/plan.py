@@ -135,18 +135,18 @@ class Planner:
         depths = [0] * len(shapes)
         frozen: list[int] = []
         parameters = macs = 0
-        forward, step, setup = 0.0, self.machine.per_step, cost.SETUP
+        forward, step, setup = 0.0, self.machine.per_step, cost.SETUP_PER_STAGE
         for number, layer in candidate.numbered_layers():
             footprint = self._footprint(layer.op, layer.params, tuple(shapes[value] for value in layer.inputs))
             shapes.append(_checked(layer.op, footprint.shape))
             parameters, macs = parameters + footprint.parameters, macs + footprint.macs
             pretrained = self.catalogue[layer.op].pretrained
             setup += cost.SETUP_PER_STAGE if pretrained else cost.SETUP_PER_LAYER
-            setup += cost.SETUP_PER_UNROLLED * int(dict(layer.params).get("steps", 0))
+            setup += cost.SETUP_PER_LAYER * int(dict(layer.params).get("steps", 0))
             if self._is_frozen(layer, shapes, len(candidate.inputs), frozen):
                 frozen.append(number)
                 depths.append(0)
-                prepare += cost.FROZEN_FACTOR * cost.layer_seconds(footprint)
+                prepare += cost.layer_seconds(footprint)
                 continue
             depths.append(max(depths[value] for value in layer.inputs) + (2 if pretrained else footprint.macs > 0))
             forward += cost.layer_seconds(footprint)

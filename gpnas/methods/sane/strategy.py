@@ -94,7 +94,7 @@ class Strategy:
         fewest, goal = self.settings.fewest_species, self.settings.goal
         if fewest and self.species_limit > fewest:
             self.species_limit -= 1
-        if trial := self.evaluator.complete(self.evaluator.identify(leader)):
+        if trial := self.evaluator.driver.complete(self.evaluator.identify(leader)):
             self.satisfied |= goal is not None and self.evaluator.objectives.values(trial)[0] < goal
 
     def _known(self, individual: Any) -> bool:

@@ -1,0 +1,18 @@
+"""The settings under `evaluation`."""
+
+from pydantic import Field
+
+from gpnas.spec.section import Section
+
+
+class EvaluationSettings(Section):
+    work: float | None = Field(
+        default=None, gt=0, description="Modelled core-seconds of final training. Default: 100, or what `time` allows."
+    )
+    promote: float = Field(
+        default=0.22, ge=0, le=1, description="Share of the trained candidates that train on after the first rung."
+    )
+    inherit: bool = Field(default=True, description="Start each child from its parent's weights.")
+    cache_gib: float = Field(
+        default=2.0, ge=0, description="Caps the cache of preprocessed images and frozen features."
+    )
