@@ -21,7 +21,7 @@ class Inheritance:
         """The training that a new individual starts from, and how the two networks correspond."""
         ancestor, labels = individual.ancestor, individual.labels()
         trial = self.scheduler.latest.get(ancestor.id) if ancestor else None
-        if not (self.enabled and ancestor and trial and trial.has_weights) or plan.branches:
+        if not (self.enabled and ancestor and trial and trial.name in self._stored) or plan.branches:
             return None, None
         old = self.scheduler.plan_of(trial)
         if labels and ancestor.labels:

@@ -38,7 +38,7 @@ class Finals:
 
     def reserve(self, seconds: float) -> float:
         """How many of these seconds the present finalists need."""
-        most = FINAL_SHARE * seconds
+        most = FINAL_SHARE * max(0.0, seconds)
         champions = self.champions(most)
         if champions and self.rungs.epochs:
             rest, pace = self.rungs.completion(plan := self.plan_of(best := champions[0])), self.pace[best.scorer]
@@ -54,7 +54,7 @@ class Finals:
     def champions(self, seconds: float) -> list[Trial]:
         """One for each team of cores. A lone one shares with the best of another kind, if that is a close call."""
         pool, forecast, room = self._pool(), self.scheduler.forecast, seconds * self.lanes
-        work = round(room / self.pace[SCORERS[0]]) if seconds < inf else self.rungs.work
+        work = max(1, round(room / self.pace[SCORERS[0]])) if seconds < inf else self.rungs.work
         fitting = [one for one in pool if self._least(one) <= room] or sorted(pool, key=self._least)[:1]
         ranked = self.scheduler.ranked(fitting, work)
         rival = next((one for one in ranked if kind_of(one) != kind_of(ranked[0])), None)
