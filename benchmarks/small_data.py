@@ -15,7 +15,7 @@ from statistics import mean
 from checkouts import Checkout
 from suite import score, warm_up
 
-EACH, MOST_OTHERS = 15, 1500
+EACH, MOST_OTHERS = 15, 600
 
 
 def draw(checkout: Checkout, source: Path, seconds: int, seed: int, folder: Path) -> tuple[float, dict]:

@@ -7,6 +7,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
+from scipy.special import log_softmax
 from support import TINY, command, journal, outcome, photos, screenings, shapes, write_folders
 from test_training import Bench
 
@@ -70,7 +71,7 @@ def test_no_worker_waits_for_the_end_of_a_generation(search, fake, method):
     assert search(method=method, time="1h", trials=50, workers=2).trials == 50 and fake.held
 
 
-def test_a_timed_run_goes_on_from_its_journal_without_replaying_it(both, fake):
+def test_a_timed_run_goes_on_from_its_journal(both, fake):
     run = both(time="1h", trials=120).directory
     before = journal(run)
     result = gpnas.resume(run, trials=200, time="2h", data=shapes(side=32), progress=False)
@@ -122,8 +123,8 @@ def test_the_saved_network_gives_the_solved_answers_and_has_the_planned_size(tmp
 
     bench, text = Bench(tmp_path, weights={"mobilenet_v3": mobilenet}), f"ridge_head({MIXED}, '{kernel}')"
     trained, (_, model) = final(bench, text), bench.ship(text)
-    labels, found = bench.data.labels("validation"), model.probabilities(bench.data.images("validation", 0, 99))
-    assert -np.log(found[np.arange(len(labels)), labels]).mean() == pytest.approx(trained.validation["loss"], abs=1e-3)
+    found, solved = model.probabilities(bench.data.images("validation", 0, 99)), bench.runner._read("last")[1].logits
+    assert np.allclose(np.log(found), log_softmax(solved, axis=1), atol=0.01)
     assert trained.validation["accuracy"] > 0.9 and count_parameters(model.network) == bench.plan(text).parameters
 
 

@@ -38,6 +38,10 @@ def test_the_method_page_has_a_valid_tree_and_the_real_rates():
     assert {name: float(rate) for names, rate in rows for name in re.findall(r"\w+", names)} == RATES
 
 
+def test_the_closed_form_page_has_a_valid_tree():
+    assert parse(Space(built_in()), re.search(r"```python\n(.*?)```", (DOCS / "closed-form.md").read_text(), re.S)[1])
+
+
 def test_the_examples_of_cells_and_organs_run(search, tmp_path):
     text, settings = re.findall(r"```(?:python|yaml)\n(.*?)```", (DOCS / "sane.md").read_text(), re.S)
     (tmp_path / "cells.yaml").write_text(settings)

@@ -70,9 +70,9 @@ def test_the_worked_equations():
     assert reward(0.90, 0.92, 25_000_000, PAPER) == pytest.approx(-3)
     assert reward(0.9, 0.9, 30_000_000, PAPER) == pytest.approx(-20)
     assert float(a2c_loss(-1.0, 2.0, keras.ops.convert_to_tensor(0.5), 1.0)) == pytest.approx(2.6245)
-    schedule = Rungs({"train": 1000, "validation": 10}, 1, CLASSIFICATION, epochs=25)
-    efforts = [schedule.fidelity(plan(read()), 0, stretch(373_834, size)) for size in (521_546, 1000, 2_000_000)]
-    assert [fidelity.samples for fidelity in efforts] == [35_000, 25_000, 100_000]
+    rungs = Rungs({"train": 1000, "validation": 10}, 1, CLASSIFICATION, epochs=25)
+    fidelities = [rungs.fidelity(plan(read()), 0, stretch(373_834, size)) for size in (521_546, 1000, 2_000_000)]
+    assert [fidelity.samples for fidelity in fidelities] == [35_000, 25_000, 100_000]
     rates = [annealed(accuracy, (0.8, 0.93), (5e-4, 1e-5)) for accuracy in (0.5, 0.865, 0.99)]
     assert rates == pytest.approx([5e-4, 2.55e-4, 1e-5])
 

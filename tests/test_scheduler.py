@@ -141,6 +141,7 @@ def test_a_slow_machine_and_a_hungry_champion_end_the_search_sooner():
 def test_on_small_data_every_finalist_learns_from_every_image():
     table, _ = finalists(0.4, 25, train=1500, folds=3)
     assert {order.fidelity.images for order in table.orders if order.rung >= PLAYOFF} == {2500}
+    assert table.rungs.final(plan(RIDGE.format(6, 224, 1.0)), work=0.1).images == 2500
 
 
 def test_only_a_timed_run_samples_a_large_test_split():
@@ -148,3 +149,23 @@ def test_only_a_timed_run_samples_a_large_test_split():
         return Rungs({"train": 9, "validation": 9, "test": test}, 60, TASK, timed).tested(plan(RIDGE.format(6, 224, 1)))
 
     assert (tested(2300, True), tested(10**5, False), tested(10**5, True)) == (2300, 10**5, 1152)
+
+
+def test_a_kind_that_leads_so_far_keeps_its_place_against_a_better_forecast():
+    table = Table(slope=0.4, train=500, timed=True)
+    names = [table.propose(NET.format(48, 1 + at / 100), 0.6) for at in range(3)]
+    names.append(table.propose(RIDGE.format(6, 64, 1.0), 0.4))
+    table.run()
+    first, second = table.finals.champions(100)
+    assert second.id == names[-1] and table.scheduler.forecast(second, 200) > 1.25 * table.scheduler.forecast(
+        first, 200
+    )
+
+
+def test_a_kind_with_no_promotion_takes_its_slope_from_the_others():
+    table = Table(slope=0.0)
+    table.propose(NET.format(16, 1.0), 0.5)
+    for at in range(5):
+        table.propose(RIDGE.format(6, 32, 1 + at / 10), 0.5 - at / 10)
+    table.run()
+    assert table.scheduler.forecast.slope(table.scheduler.shortlist(GRADIENT)[0]) < 0.11

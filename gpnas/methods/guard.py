@@ -6,7 +6,7 @@ from functools import wraps
 from typing import Any
 
 from gpnas.errors import InvalidCandidate, UserError
-from gpnas.methods.evaluator import Evaluator
+from gpnas.methods.evaluator import BARREN_GENERATIONS, Evaluator
 from gpnas.search.trial import CLOSED_FORM
 from gpnas.spec.plan import Plan
 
@@ -23,7 +23,7 @@ class Guard:
     def admit(self, individual: Any, at_any_cost: bool = False) -> bool:
         """Whether it is valid and unseen, and any new pass that it needs is due. It counts as seen from then on."""
         evaluator = self.evaluator
-        at_any_cost |= evaluator.barren > 0
+        at_any_cost |= evaluator.barren > BARREN_GENERATIONS // 2  # the passes so far have little more to give
         plan = self._vetted(individual, at_any_cost=at_any_cost)
         if plan is None or plan.id in self.proposed or plan.id in evaluator.entries:
             return False

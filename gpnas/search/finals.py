@@ -52,16 +52,18 @@ class Finals:
         )
 
     def champions(self, seconds: float) -> list[Trial]:
-        """One for each team of cores. A lone one shares with the best of another kind, if that is a close call."""
+        """One for each team of cores. A lone one shares with another kind: that which leads so far, or a close one."""
         pool, forecast, room = self._pool(), self.scheduler.forecast, seconds * self.lanes
         work = max(1, round(room / self.pace[SCORERS[0]])) if seconds < inf else self.rungs.work
         fitting = [one for one in pool if self._least(one) <= room] or sorted(pool, key=self._least)[:1]
         ranked = self.scheduler.ranked(fitting, work)
-        rival = next((one for one in ranked if kind_of(one) != kind_of(ranked[0])), None)
-        if self.teams > 1 or not rival or not self.objectives.led_by_error or (self.rungs.timed and self.workers < 2):
+        others = [one for one in ranked if kind_of(one) != kind_of(ranked[0])]
+        if self.teams > 1 or not others or not self.objectives.led_by_error or (self.rungs.timed and self.workers < 2):
             return ranked[: self.teams]
-        close = forecast(rival, work) <= CLOSE_CALL * forecast(ranked[0], work)
-        return [ranked[0], rival] if close and self._least(ranked[0]) + self._least(rival) <= room / 2 else ranked[:1]
+        proven = kind_of(min(ranked, key=lambda one: forecast(one, 0)))
+        rivals = [one for one in others if kind_of(one) == proven]
+        rivals += [one for one in others[:1] if forecast(one, work) <= CLOSE_CALL * forecast(ranked[0], work)]
+        return [ranked[0], *(one for one in rivals[:1] if self._least(ranked[0]) + self._least(one) <= room / 2)]
 
     def ask(self, seconds: float) -> Order | None:
         """The small ones go first, as the champions take whatever time is left."""
@@ -172,4 +174,4 @@ class Finals:
     def _shipping(self, trials: Sequence[Trial], seconds: float) -> float:
         each = {one.id: self.rungs.shipping(self.plan_of(one)) * self.pace[one.scorer] for one in trials}
         parallel = EFFICIENCY * max(self.lanes, min(self.workers, len(each)))
-        return 1 + sum(each.values()) / parallel + MARGIN * seconds if seconds < inf else 0
+        return 2 + sum(each.values()) / parallel + MARGIN * seconds if seconds < inf else 0

@@ -22,20 +22,23 @@ def kind_of(entry: Entry) -> str:
 class Forecast:
     def __init__(self, rungs: Rungs, objectives: Objectives, plan_of: Callable[[Entry], Plan]) -> None:
         self.rungs, self.objectives, self.plan_of = rungs, objectives, plan_of
-        prior = PRIOR_SLOPE * rungs.task.learning
-        self._sums: defaultdict[str, tuple[float, float]] = defaultdict(lambda: (prior * log(GROWTH), log(GROWTH)))
+        self._fallen: defaultdict[str, float] = defaultdict(float)  # in log error, by kind
+        self._grown: defaultdict[str, float] = defaultdict(float)
         self._ahead: dict[tuple[str, float], float] = {}
 
     def slope(self, entry: Entry) -> float:
-        fallen, grown = self._sums[kind_of(entry)]
-        return max(0.0, fallen / grown)
+        """Its kind's, drawn towards that of all kinds, since how far errors can fall is mostly up to the data."""
+        kind, weight = kind_of(entry), log(GROWTH)
+        prior = PRIOR_SLOPE * self.rungs.task.learning
+        shared = (weight * prior + sum(self._fallen.values())) / (weight + sum(self._grown.values()))
+        return max(0.0, (weight * shared + self._fallen[kind]) / (weight + self._grown[kind]))
 
     def learn(self, earlier: Trial, later: Trial) -> None:
         """From two trials of one candidate."""
         if (grown := self._growth(self.plan_of(later), _amount(earlier), _amount(later))) > 0:
             before, after = (self.objectives.error(one) + 1 / _scored(earlier) for one in (earlier, later))
-            sums = self._sums[kind_of(later)]
-            self._sums[kind_of(later)] = sums[0] + log(before / after), sums[1] + grown
+            self._fallen[kind_of(later)] += log(before / after)
+            self._grown[kind_of(later)] += grown
 
     def __call__(self, trial: Trial, work: float) -> float:
         """After that much more work. It starts a standard error up, so that luck on few images counts for less."""
@@ -43,7 +46,7 @@ class Forecast:
             plan, rungs = self.plan_of(trial), self.rungs
             final = rungs.final(plan, rungs.net(plan, work), trial.images)
             reach = final.images if plan.branches else _amount(trial) + final.samples // (rungs.folds + 1)
-            self._ahead[key] = max(0.0, self._growth(plan, _amount(trial), reach)) * (not rungs.epochs)
+            self._ahead[key] = max(0.0, self._growth(plan, _amount(trial), reach)) * bool(work and not rungs.epochs)
         error = self.objectives.error(trial)
         if self.objectives.error_name in ERRORS:
             error += sqrt((error * (1 - error) + 1 / _scored(trial)) / _scored(trial))
