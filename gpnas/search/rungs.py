@@ -44,7 +44,7 @@ class Rungs:
         least, whole = GROWTH * SCREEN_IMAGES, self.scored("test")
         if not self.timed or whole <= 2 * least:
             return whole
-        return min(whole, max(least, int(self.allowance(PROMOTED) / plan.cost.per_prediction)))
+        return min(whole, max(least, int(self.allowance(SCREEN) / plan.cost.per_prediction)))
 
     def shipping(self, plan: Plan) -> float:
         """The work of saving a model, and testing it."""

@@ -86,8 +86,10 @@ class Scheduler:
 
     def tell(self, trial: Trial, seconds: float | None = None) -> None:
         """`seconds` is what it really took, where the clock may have a say."""
-        if order := self.running.pop(trial.name, None):
-            self._spent[trial.scorer, trial.rung] += 0 if seconds is None else seconds - order.work
+        if (order := self.running.pop(trial.name, None)) and seconds is not None:
+            self._spent[trial.scorer, trial.rung] += seconds - order.work
+            if trial.scorer == CLOSED_FORM and trial.rung == SCREEN and trial.origin != "seed":
+                self._credit -= (seconds - order.work) * (order.work > 2 * order.plan.cost.step)  # it had a new pass
         if self._record(trial) and len(self.shortlists[trial.scorer]) > self._kept[trial.scorer] + SHORTLIST:
             self._prune(trial.scorer, self.ranked)
 

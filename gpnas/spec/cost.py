@@ -72,4 +72,4 @@ def muon_seconds(footprint: Footprint) -> float:
 
 def step_seconds(primitive: Primitive, shape: Shape) -> float:
     """Scale the declared cost, which is for 64x64 RGB, and add the price of caching the result."""
-    return 1e-6 * (primitive.cost + 20) * (0.25 + 0.75 * prod(shape) / (64 * 64 * 3))
+    return 1e-6 * (primitive.cost + 20) * (0.5 + 0.75 * prod(shape) / (64 * 64 * 3))

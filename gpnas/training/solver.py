@@ -58,7 +58,7 @@ class Solver:
                 marks.append(monotonic())
                 pace = (marks[-1] - marks[0]) / (len(marks) - 1) / CHUNK if len(marks) == marks.maxlen else 0
                 left = deadline - marks[-1] - cost.solve * min(count, fidelity.validation)
-                if problem.families is None and pace and left < fidelity.validation * min(pace, 2 * cost.prepare):
+                if problem.families is None and pace and left < fidelity.validation * pace:
                     return
 
         head, images, outputs = fit_head(in_time(), widths, hidden, problem, self.penalty)
