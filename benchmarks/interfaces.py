@@ -127,16 +127,19 @@ def coordinating(out: Path) -> None:
     pool, data = type("Pool", (FakePool,), {"jobs": []}), shapes(3000, 32)
     options = {"backbones": [], "progress": False, "data": data}
     with patch("gpnas.run.session.Pool", pool):
-        for method, trials in [("gp", 500), ("random", 500), ("sane", 500), ("eosa", 500), ("gp", 5000)]:
-            result = gpnas.search(method=method, trials=trials, out=fresh(out / "fake"), **options)
-            rate = len(journal(result.directory)) / result.seconds
-            print(
-                f"| {method}, {result.trials:,} trials | {result.seconds} s | {rate:.0f} trainings a second |",
-                flush=True,
-            )
-        began = monotonic()
-        gpnas.resume(out / "fake", trials=5001, data=data, progress=False)
-        print(f"| resume 5,000 trials | {monotonic() - began:.1f} s | |")
+        runs = [
+            *((method, 500, None) for method in ("gp", "random", "sane", "eosa")),
+            ("gp", 5000, None),
+            ("gp", 5000, "2h"),
+        ]
+        for method, trials, time in runs:
+            result = gpnas.search(method=method, trials=trials, time=time, out=fresh(out / "fake"), **options)
+            rate, name = len(journal(result.directory)) / result.seconds, f"{method}{', timed' * bool(time)}"
+            print(f"| {name}, {result.trials:,} trials | {result.seconds} s | {rate:.0f} trials a second |", flush=True)
+            if trials == 5000:
+                began, size = monotonic(), (out / "fake/trials.jsonl").stat().st_size / 1e6
+                gpnas.resume(out / "fake", trials=5001, time=time, data=data, progress=False)
+                print(f"| resume them | {monotonic() - began:.1f} s | a journal of {size:.1f} MB |", flush=True)
         timed("show 5,000 trials", *GPNAS, "show", out / "fake")
         timed("report on 5,000 trials", *GPNAS, "report", out / "fake")
         print(f"| its size | {(out / 'fake/report.html').stat().st_size / 1e6:.1f} MB | |", flush=True)
