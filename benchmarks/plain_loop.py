@@ -60,7 +60,7 @@ def main() -> None:
     parser.add_argument("run", type=Path)
     parser.add_argument("--seconds", type=float, default=60)
     options = parser.parse_args()
-    trials = [trial for trial in read_trials(options.run / "trials.jsonl") if not trial.rung and not trial.error]
+    trials = [trial for trial in read_trials(options.run / "trials.jsonl") if not trial.rung and trial.samples]
     span = max(trial.ended for trial in trials) - min(trial.started for trial in trials)
     print(f"gpnas, promotions included: {60 * len(trials) / span:.1f} a minute", flush=True)
     settings = config.load(options.run / "config.yaml", {})

@@ -6,7 +6,6 @@ from math import inf
 import pytest
 
 from gpnas.registry import built_in
-from gpnas.search import finals
 from gpnas.search.finals import Finals
 from gpnas.search.objectives import Objectives
 from gpnas.search.rungs import Rungs
@@ -152,13 +151,13 @@ def test_only_a_timed_run_samples_a_large_test_split():
     assert (tested(2300, True), tested(10**5, False), tested(10**5, True)) == (2300, 10**5, 1152)
 
 
-def test_a_kind_that_leads_so_far_keeps_its_place_against_a_better_forecast(monkeypatch):
-    monkeypatch.setattr(finals, "CLOSE_CALL", 1.0)
-    table = Table(slope=0.3, train=600, timed=True)
-    names = [table.propose(NET.format(48, 1 + at / 100), 0.6) for at in range(3)]
-    names.append(table.propose(RIDGE.format(6, 64, 1.0), 0.4))
+@pytest.mark.parametrize(("so_far", "kept"), [(0.4, True), (0.7, False)])
+def test_a_kind_that_leads_so_far_keeps_its_place_against_a_better_forecast(so_far, kept):
+    table = Table(timed=True)
+    names = [table.propose(NET.format(16, 1.0), 0.6), table.propose(RIDGE.format(6, 64, 1.0), so_far)]
     table.run()
-    assert [one.id for one in table.finals.champions(100)][1:] == names[-1:]
+    table.scheduler.forecast = lambda one, work: 0.1 if work and one.scorer == GRADIENT else table.errors[one.id]
+    assert [one.id for one in table.finals.champions(100)] == names[: 1 + kept]
 
 
 def test_a_kind_with_no_promotion_takes_its_slope_from_the_others():

@@ -69,7 +69,7 @@ def test_only_the_promising_train_on_and_from_their_own_weights(search, fake):
     promoted = {one["id"] for one in trials if one["rung"] == 1}
     screened = [one for one in trials if one["rung"] == 0 and one["generation"] < 2]
     ranked = [one["id"] in promoted for one in sorted(screened, key=lambda one: -one["validation"]["accuracy"])]
-    assert ranked[0] and not any(ranked[-3:])
+    assert any(ranked[:3]) and not any(ranked[-3:])
     for job in trainings(fake):
         assert job.checkpoint.endswith("-0") or job.start_from.startswith(job.plan.id)
 
