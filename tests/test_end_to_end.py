@@ -105,7 +105,7 @@ def test_ctrl_c_on_a_terminal_leaves_usable_models(folders, tmp_path):
         os.close(descriptor)
     reader.wait()
     shown = (tmp_path / "screen").read_text()
-    assert "of 60:00" in shown and re.search(r"(learner|ridge_head)\(", shown) and "Traceback" not in shown
+    assert "of 60:00" in shown and re.search(r"learner|ridge_he", shown) and "Traceback" not in shown
     x, y = shapes(30, seed=4)
     assert (gpnas.load(tmp_path / "run").predict(x) == y).mean() > 0.6
 

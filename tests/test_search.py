@@ -67,9 +67,9 @@ def test_only_the_promising_train_on_and_from_their_own_weights(search, fake):
     rungs = Counter(one["rung"] for one in trials)
     assert rungs[0] == 40 and 5 <= rungs[1] <= 10 and rungs[2] < rungs[1] and rungs[3] == 1
     promoted = {one["id"] for one in trials if one["rung"] == 1}
-    screened = [one for one in trials if one["rung"] == 0 and one["generation"] < 2]
-    ranked = [one["id"] in promoted for one in sorted(screened, key=lambda one: -one["validation"]["accuracy"])]
-    assert any(ranked[:3]) and not any(ranked[-3:])
+    merit = {one["id"]: (1 - one["validation"]["accuracy"]) * one["head_start"] for one in trials if not one["rung"]}
+    ranked = [name in promoted for name in sorted(merit, key=merit.get)]
+    assert all(ranked[:2]) and not any(ranked[-5:])
     for job in trainings(fake):
         assert job.checkpoint.endswith("-0") or job.start_from.startswith(job.plan.id)
 
