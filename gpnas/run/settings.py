@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from gpnas.data.settings import DataSettings
 from gpnas.errors import suggest
@@ -83,18 +83,11 @@ class Settings(Section):
             raise ValueError("write a duration such as 90s, 5m or 1h30m")
         return sum(float(number) * UNITS[unit] for number, unit in re.findall(SPAN, value.lower()))
 
-    @field_validator("method")
+    @field_validator("method", "task")
     @classmethod
-    def _known_method(cls, name: str) -> str:
-        if name not in METHODS:
-            raise ValueError(f"choose one of {', '.join(METHODS)}{suggest(name, METHODS)}")
-        return name
-
-    @field_validator("task")
-    @classmethod
-    def _known_task(cls, name: str) -> str:
-        if name not in TASKS:
-            raise ValueError(f"choose one of {', '.join(TASKS)}{suggest(name, TASKS)}")
+    def _known(cls, name: str, info: ValidationInfo) -> str:
+        if name not in (known := METHODS if info.field_name == "method" else TASKS):
+            raise ValueError(f"choose one of {', '.join(known)}{suggest(name, known)}")
         return name
 
     @model_validator(mode="before")
