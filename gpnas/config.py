@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.nodes import CollectionNode, MappingNode
 
+from gpnas.data.pretrained import KERAS
 from gpnas.data.readers import NAMED_DATASETS
 from gpnas.errors import UserError, suggest
 from gpnas.methods import METHODS
@@ -133,6 +134,7 @@ def _anchored(tree: Tree, folder: Path) -> Tree:
             path if path in NAMED_DATASETS and not (folder / path).exists() else absolute(path)
         ),
         ("weights",): absolute,
+        ("backbones",): lambda name: absolute(name) if name.endswith(KERAS) else name,
         ("plugins",): lambda name: absolute(name) if name.endswith(".py") else name,
         ("gp", "seeds"): read_in,
         ("sane", "seeds"): read_in,

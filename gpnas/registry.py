@@ -15,10 +15,10 @@ from gpnas.errors import UserError
 from gpnas.types import Footprint, Pretrained, Range
 
 Value = int | float | str | bool
-RESERVED_NAMES = (
-    "learner", "image", "noise", "data", "features", "halve", "double",
-    "as_branch", "thumbnail_model", "thumbnail_branch", "thumbnail_vector",
-)  # fmt: skip
+RESERVED_NAMES = ("learner", "image", "noise", "data", "features", "halve", "double")
+# Built in since format 1, so a stored plug-in may have one of these. It then takes the built-in's place.
+CLOSED_FORM_NAMES = ("pooled", "union_of", "ridge_head", "as_branch")
+LATER_NAMES = (*CLOSED_FORM_NAMES, "convnext_atto", "dinov2_small")
 BACKBONE_RESOLUTIONS = (32, 48, 64, 96, 128, 160, 224)
 
 
@@ -163,11 +163,10 @@ def _role(annotation: Any) -> str | None:
 
 def _describe(function: Callable[..., Any], **options: Any) -> Primitive:
     name, parameters = function.__name__, inspect.signature(function).parameters
-    if source := options.get("pretrained"):
+    if options.get("pretrained"):
         if list(parameters)[1:] != ["stage", "weights", "trainable"]:
             raise TypeError("a backbone takes (x, stage, weights, trainable)")
-        options = {"family": "backbone", **options}
-        return Primitive(name, function, "backbone", inputs=("tensor",), output="tensor", **_staged(source), **options)
+        return backbone(name, function, **options)
 
     hints = get_type_hints(function, include_extras=True)
     output = _role(hints.get("return")) or ""
@@ -198,16 +197,17 @@ def _describe(function: Callable[..., Any], **options: Any) -> Primitive:
     return Primitive(name, function, kind, inputs=tuple(inputs), output=output, genes=tuple(genes), **options)
 
 
-def _staged(source: Pretrained) -> dict[str, Any]:
-    """A backbone's genes: stages kept, the input's longer side, and how many of the last stages learn."""
-    sizes = sorted({max(size, source.min_size) for size in BACKBONE_RESOLUTIONS})
-    return {
-        "genes": (
-            Gene("cut", int, bounds=Range(1, source.stages), default=source.stages),
-            Gene("resolution", int, tuple(sizes), default=max(128, source.min_size)),
-            Gene("tune", int, bounds=Range(0, source.stages), default=0),
-        )
-    }
+def backbone(
+    name: str, function: Callable[..., Any], pretrained: Pretrained, family: str = "backbone", **options: Any
+) -> Primitive:
+    """Its genes are the stages kept, the input's longer side, and how many of the last stages learn."""
+    sizes = sorted({max(size, pretrained.min_size) for size in BACKBONE_RESOLUTIONS})
+    genes = (
+        Gene("cut", int, bounds=Range(1, pretrained.stages), default=pretrained.stages),
+        Gene("resolution", int, tuple(sizes), default=max(128, pretrained.min_size)),
+        Gene("tune", int, bounds=Range(0, pretrained.stages), default=0),
+    )
+    return Primitive(name, function, "backbone", family, ("tensor",), "tensor", genes, pretrained=pretrained, **options)
 
 
 def gene_from(name: str, annotation: Any, default: Value | None = None) -> Gene:

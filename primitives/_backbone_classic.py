@@ -1,29 +1,6 @@
-"""ResNet-18, VGG-16 and Inception-v3."""
+"""VGG-16 and Inception-v3."""
 
-from typing import Any
-
-from ._backbone_ops import Conv, Ops, Pair, Stage, chain, convolution, max_pooling
-
-
-def _residual(name: str, filters: int, stride: int = 1) -> Stage:
-    def block(ops: Ops[Any], x: Any) -> Any:
-        y = ops.conv(x, Conv(f"{name}.conv1", f"{name}.bn1", filters, (3, 3), stride, "relu"))
-        y = ops.conv(y, Conv(f"{name}.conv2", f"{name}.bn2", filters, (3, 3)))
-        if stride > 1:
-            x = ops.conv(x, Conv(f"{name}.downsample.0", f"{name}.downsample.1", filters, stride=stride))
-        return ops.add(x, y, relu=True)
-
-    return block
-
-
-RESNET18 = (
-    chain(convolution(Conv("conv1", "bn1", 64, (7, 7), 2, "relu")), max_pooling(3, padded=True)),
-    chain(_residual("layer1.0", 64), _residual("layer1.1", 64)),
-    chain(_residual("layer2.0", 128, 2), _residual("layer2.1", 128)),
-    chain(_residual("layer3.0", 256, 2), _residual("layer3.1", 256)),
-    _residual("layer4.0", 512, 2),
-    _residual("layer4.1", 512),
-)
+from ._backbone_ops import Conv, Pair, Stage, chain, convolution, max_pooling
 
 
 def _plain(filters: int, *positions: int) -> Stage:

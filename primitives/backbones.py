@@ -4,9 +4,11 @@ from functools import partial
 
 import gpnas
 
-from ._backbone_classic import INCEPTION_V3, RESNET18, VGG16
+from ._backbone_builder import Builder
+from ._backbone_classic import INCEPTION_V3, VGG16
 from ._backbone_mobile import EFFICIENTNET_B0, MOBILENET_V2, MOBILENET_V3
-from ._backbone_ops import Builder, shape_rule
+from ._backbone_ops import shape_rule
+from ._backbone_resnet import RESNET18
 
 _from_timm = partial(
     gpnas.Pretrained,

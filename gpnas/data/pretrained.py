@@ -8,13 +8,15 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from gpnas.errors import UserError
-from gpnas.types import Pretrained, Weights
+from gpnas.types import Pretrained, Shape, Weights
 
-FILE_NAME = "model.safetensors"
+FILE_NAME, CONFIG = "model.safetensors", "config.json"
+KERAS = ".keras"
 PROBE_SECONDS = 3.0
 RETRY_SECONDS = 30.0
 
@@ -26,17 +28,41 @@ class WeightsUnavailable(UserError):
     """A backbone's weights cannot be found, downloaded or read."""
 
 
+class Published(NamedTuple):
+    """A file in a Hugging Face repository."""
+
+    source: str
+    revision: str | None = None
+    name: str = FILE_NAME
+
+    @property
+    def address(self) -> str:
+        return f"https://huggingface.co/{self.source}/resolve/{self.revision or 'main'}/{self.name}"
+
+    @property
+    def local_name(self) -> str:
+        return self.source.rpartition("/")[2] + Path(self.name).suffix
+
+
 def locate(pretrained: Pretrained, folder: Path | None = None, progress: bool = False) -> Path:
     """A readable weights file: the source if it is one, else from `folder` alone, else cached or downloaded."""
     source = pretrained.source
-    if source.endswith(".safetensors"):
-        path = Path(source).expanduser()
-    elif folder is not None:
-        path = _in_folder(source, pretrained.revision, Path(folder).expanduser())
-    else:
-        path = _in_cache(source, pretrained.revision) or _download(source, pretrained.revision, progress)
+    if source.endswith(KERAS):
+        return Path(source)
+    local = source.endswith(".safetensors")
+    path = Path(source).expanduser() if local else fetch(Published(source, pretrained.revision), folder, progress)
     open_weights(path)
     return path
+
+
+def fetch(file: Published, folder: Path | None, progress: bool = False) -> Path:
+    return _in_folder(file, Path(folder).expanduser()) if folder else _in_cache(file) or _download(file, progress)
+
+
+def shapes_in(path: Path) -> dict[str, Shape]:
+    """Of the arrays in a safetensors file, without reading them."""
+    weights = _LazyWeights(path)
+    return {name: tuple(weights._file.get_slice(name).get_shape()) for name in weights}
 
 
 def open_weights(path: Path) -> Weights:
@@ -80,50 +106,49 @@ class _LazyWeights(Mapping[str, np.ndarray]):
         return len(self._names)
 
 
-def _in_folder(source: str, revision: str | None, folder: Path) -> Path:
-    name = source.rpartition("/")[2]
-    places = (folder / f"{name}.safetensors", folder / name / FILE_NAME, folder / source / FILE_NAME)
+def _in_folder(file: Published, folder: Path) -> Path:
+    source = file.source
+    places = (folder / file.local_name, folder / source.rpartition("/")[2] / file.name, folder / source / file.name)
     for place in places:
         if place.is_file():
             return place
     cause = f"does not hold {source}" if folder.is_dir() else "is not a folder"
     raise WeightsUnavailable(
-        f"`weights` names {folder}, which {cause}: save {_address(source, revision)} as {places[0]}, "
+        f"`weights` names {folder}, which {cause}: save {file.address} as {places[0]}, "
         "or leave `weights` out to download it"
     )
 
 
-def _in_cache(source: str, revision: str | None) -> Path | None:
+def _in_cache(file: Published) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
     try:
-        found = try_to_load_from_cache(source, FILE_NAME, revision=revision)
+        found = try_to_load_from_cache(file.source, file.name, revision=file.revision)
     except ValueError as error:
         raise WeightsUnavailable(
-            f"{source!r} is no source of weights: name a Hugging Face repository or a .safetensors file"
+            f"{file.source!r} is no source of weights: name a Hugging Face repository or a .safetensors file"
         ) from error
     except OSError as error:
-        raise _not_fetched(source, revision, f"the Hugging Face cache cannot be read ({error})") from error
+        raise _not_fetched(file, f"the Hugging Face cache cannot be read ({error})") from error
     return Path(found) if isinstance(found, str) else None
 
 
-def _download(source: str, revision: str | None, progress: bool) -> Path:
+def _download(file: Published, progress: bool) -> Path:
     from huggingface_hub import constants, hf_hub_download
     from tqdm.auto import tqdm
 
     if constants.HF_HUB_OFFLINE:
-        raise _not_fetched(source, revision, "they are not cached and HF_HUB_OFFLINE is set", "unset it")
+        raise _not_fetched(file, "they are not cached and HF_HUB_OFFLINE is set", "unset it")
     with _quiet():
         if cause := _outage(constants.ENDPOINT):
-            raise _not_fetched(
-                source, revision, f"they are not cached and {constants.ENDPOINT} cannot be reached ({cause})"
-            )
+            raise _not_fetched(file, f"they are not cached and {constants.ENDPOINT} cannot be reached ({cause})")
         if progress:
-            print(f"downloading {source}; the clock starts afterwards", file=sys.stderr, flush=True)
+            print(f"downloading {file.source}; the clock starts afterwards", file=sys.stderr, flush=True)
         try:
-            return Path(hf_hub_download(source, FILE_NAME, revision=revision, tqdm_class=tqdm if progress else None))
+            bar = tqdm if progress else None
+            return Path(hf_hub_download(file.source, file.name, revision=file.revision, tqdm_class=bar))
         except Exception as error:  # what it raises depends on its version, its HTTP client and its transfer protocol
-            raise _not_fetched(source, revision, f"the download failed ({_brief(error)})", "try again") from error
+            raise _not_fetched(file, f"the download failed ({_brief(error)})", "try again") from error
 
 
 def _outage(endpoint: str) -> str | None:
@@ -168,18 +193,12 @@ def _quiet() -> Iterator[None]:
                 utils.enable_progress_bars()
 
 
-def _address(source: str, revision: str | None) -> str:
-    return f"https://huggingface.co/{source}/resolve/{revision or 'main'}/{FILE_NAME}"
-
-
 def _brief(error: Exception) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
-def _not_fetched(
-    source: str, revision: str | None, cause: str, remedy: str = "run once with a network"
-) -> WeightsUnavailable:
+def _not_fetched(file: Published, cause: str, remedy: str = "run once with a network") -> WeightsUnavailable:
     return WeightsUnavailable(
-        f"no weights for {source}: {cause}; {remedy}, or save {_address(source, revision)} as "
-        f"{source.rpartition('/')[2]}.safetensors in a folder and name that folder under `weights`"
+        f"no weights for {file.source}: {cause}; {remedy}, or save {file.address} as "
+        f"{file.local_name} in a folder and name that folder under `weights`"
     )

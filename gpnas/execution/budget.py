@@ -45,6 +45,7 @@ class Decisions:
     elapsed: float = 0.0
     stages: dict[str, float] = field(default_factory=dict)  # seconds in which nothing trained, by cause
     warnings: list[str] = field(default_factory=list)  # about backbones that were left out
+    backbones: dict[str, str] = field(default_factory=dict)  # a digest of the weights of each that is named by source
     left_out_seeds: dict[str, str] = field(default_factory=dict)
 
     @classmethod

@@ -177,7 +177,7 @@ class Cluster(Dispatcher):
 
     def _equip(self, worker: DaskWorker, slots: int) -> None:
         context = self.context
-        weights = {name: Path("weights", name) for name in context.weights}
+        weights = {name: Path("weights", name + path.suffix) for name, path in context.weights.items()}
         try:
             hardware = worker.wait(worker.lease).hardware
             for path in sorted(context.data.iterdir()):

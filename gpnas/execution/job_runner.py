@@ -60,7 +60,7 @@ class JobRunner:
         self.policy = precision if backend.has_gpu() and context.training.precision == "auto" else "float32"
         self.bfloat16 = context.training.precision == "auto" and not backend.has_gpu() and backend.has_bfloat16_cores()
         self.data = Dataset.open(context.data)
-        self.catalogue = plugins.load(context.plugins)
+        self.catalogue = plugins.load(context.plugins) | context.backbones
         self.builder = Builder(self.catalogue, context.weights)
         cache = ArrayCache(context.cache, context.cache_bytes, context.workers)
         self.store = Store(self.data, self.builder, cache, context.checkpoints)

@@ -4,7 +4,7 @@ from typing import Any
 
 from gpnas.errors import InvalidCandidate
 from gpnas.execution.pool import Dispatcher
-from gpnas.registry import built_in
+from gpnas.registry import LATER_NAMES, built_in
 from gpnas.spec.candidate import Params
 from gpnas.spec.steps import probe_step, reads_labels
 from gpnas.training.jobs import TrialFailed
@@ -22,12 +22,12 @@ class Probes:
         return self._ask("probe", op, params, shapes)
 
     def step(self, op: str, params: Params, shapes: tuple[Shape, ...]) -> Shape:
-        if op in built_in():
+        if op in built_in() and op not in LATER_NAMES:
             return probe_step(built_in()[op], params, shapes)
         return self._ask("probe_step", op, params, shapes)
 
     def labels(self, op: str, params: Params, shapes: tuple[Shape, ...]) -> bool:
-        if op in built_in():
+        if op in built_in() and op not in LATER_NAMES:
             return reads_labels(built_in()[op], params, shapes)
         return self._ask("probe_labels", op, params, shapes)
 

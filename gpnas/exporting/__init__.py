@@ -26,7 +26,6 @@ from gpnas.run.directory import EXPORT, Member, Result, RunDirectory
 from gpnas.runtime.engines import FILES, PACKAGES
 from gpnas.runtime.predictor import PIPELINE, STATE, needs_plugins
 from gpnas.search.objectives import COSTS
-from gpnas.spec.candidate import Candidate
 from gpnas.tasks import open_model
 from gpnas.tasks.classification import TASK as CLASSIFICATION
 from gpnas.training.model import INDEX, Model
@@ -43,14 +42,14 @@ def write_export(
     _refuse(result, out, kind, int8)
     member, run = result.member(pick), RunDirectory(result.directory)
     source = result.directory / member.path
-    candidate = Candidate.from_json(read_versioned(source / PIPELINE)["candidate"])
-    sources = plugins.read(run.plugins, trust) if needs_plugins(candidate, True) else ()
+    saved = read_versioned(source / PIPELINE)
+    sources = plugins.read(run.plugins, trust) if needs_plugins(saved, True) else ()
     with tempfile.TemporaryDirectory() as temporary, atomic(out.absolute()) as folder:
         scratch = Path(temporary)
         folder.mkdir()
         for name in (PIPELINE, STATE, *[FILES[kind]] * (kind == "keras")):
             shutil.copyfile(source / name, folder / name)
-        if not needs_plugins(candidate, kind == "keras"):
+        if not needs_plugins(saved, kind == "keras"):
             sources = ()
         elif sources:
             shutil.copytree(run.plugins, folder / "plugins")
@@ -165,7 +164,7 @@ def _furnish(
     ]
     texts = {
         "requirements.txt": requirements(imports, packages),
-        "README.md": card(member, model, record),
+        "README.md": card(member, model, record, read_versioned(folder / PIPELINE).get("backbones")),
         EXPORT: [json.dumps({**record, "model": asdict(member)}, indent=1)],
     }
     for name, lines in texts.items():

@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from gpnas.exporting.check import describe
 from gpnas.registry import built_in
 from gpnas.run.directory import Member
 from gpnas.runtime.engines import FILES
+from gpnas.runtime.predictor import terms
 from gpnas.spec.scores import headline
 from gpnas.training.model import Model
 
@@ -24,7 +24,7 @@ USES = {
 }
 
 
-def card(member: Member, model: Model, record: dict[str, Any]) -> Iterator[str]:
+def card(member: Member, model: Model, record: dict[str, Any], backbones: dict[str, Any] | None) -> Iterator[str]:
     """Users' text stands in indented blocks, where Markdown leaves it alone."""
     check = record["check"]
     yield f"# Model {member.id}\n"
@@ -47,15 +47,12 @@ def card(member: Member, model: Model, record: dict[str, Any]) -> Iterator[str]:
     yield "Other kinds of data may score less.\n"
     yield f"`{FILES[record['export']]}` was reloaded and compared: {describe(check)}.\n"
     yield "## Terms\n\n`lib/` is part of gpnas, under the MIT licence."
-    yield from _backbones(model)
+    for op, own in (_backbones(model) if backbones is None else backbones).items():
+        yield f"\nIt holds pretrained weights, as `{op}`:\n"
+        yield from (f"    {key}: {' '.join(text.split())}" for key, text in own.items())
 
 
-def _backbones(model: Model) -> Iterator[str]:
-    ops = dict.fromkeys(layer.op for layer in model.candidate.layers)
-    for op in ops:
-        if (entry := model.catalogue.get(op) or built_in().get(op)) and (weights := entry.pretrained):
-            source = Path(weights.source).name if weights.source.endswith(".safetensors") else weights.source
-            yield f"\nIt holds pretrained weights, as `{op}`:\n"
-            yield f"    source: {source}{f', at revision {weights.revision}' * bool(weights.revision)}"
-            yield f"    licence: {weights.licence or 'not stated'}"
-            yield f"    trained on: {weights.trained_on or 'not stated'}"
+def _backbones(model: Model) -> dict[str, Any]:
+    """Of a model that was saved without their terms."""
+    entries = {layer.op: model.catalogue.get(layer.op) or built_in().get(layer.op) for layer in model.candidate.layers}
+    return {op: terms(entry.pretrained) for op, entry in entries.items() if entry and entry.pretrained}

@@ -16,7 +16,7 @@ from gpnas.methods import populations
 from gpnas.methods.evaluator import Evaluator
 from gpnas.methods.genome import Genome
 from gpnas.methods.guard import Guard
-from gpnas.registry import Catalogue, Primitive
+from gpnas.registry import Catalogue, Primitive, built_in
 from gpnas.search.objectives import Fitness
 from gpnas.search.trial import CLOSED_FORM, GRADIENT
 from gpnas.spec.branches import FAMILY, RIDGE, UNION
@@ -25,7 +25,7 @@ from gpnas.spec.section import Section
 from gpnas.trees import operators, seeds
 from gpnas.trees.generator import generate, generate_under, is_backbone
 from gpnas.trees.parser import parse
-from gpnas.trees.space import Space
+from gpnas.trees.space import FIRST_BACKBONE, Space
 
 ROOTS = {GRADIENT: "learner", CLOSED_FORM: RIDGE}
 MOST_UNIONS = 4  # in an evolved tree; more branches cost time and text, and were no more accurate
@@ -162,8 +162,9 @@ def make_toolbox(settings: GpSettings, catalogue: Catalogue, evaluator: Evaluato
 
     guard, kinds = Guard(evaluator, is_modest), {entry.kind for entry in catalogue.values() if entry.family != FAMILY}
     bare = RIDGE not in pset.roots and not {"backbone", "layer"} <= kinds and "default" in settings.seeds
-    sources, bundled = [*settings.seeds, *["descriptors"] * bare], seeds.bundled()
-    starters = populations.admit_seeds(sources, from_text, guard, bundled.__contains__)
+    further = _backbone_seeds(catalogue) if "default" in settings.seeds else []
+    sources, optional = [*further, *settings.seeds, *["descriptors"] * bare], [*seeds.bundled(), *further]
+    starters = populations.admit_seeds(sources, from_text, guard, optional.__contains__)
     # The scorers take turns, so that a small population has both.
     groups = ([tree for tree in starters if scorer_of(tree) == scorer] for scorer in ROOTS)
     starters = [tree for pair in zip_longest(*groups) for tree in pair if tree]
@@ -207,6 +208,17 @@ def sample(settings: GpSettings, toolbox: base.Toolbox, least_offspring: int) ->
 def newcomers(settings: GpSettings) -> int:
     """`generations: 0` asks for the seeds alone, unless it comes with a number of newcomers."""
     return settings.newcomers * (settings.generations != 0 or settings.newcomers != GpSettings().newcomers)
+
+
+def _backbone_seeds(catalogue: Catalogue) -> list[str]:
+    """For each backbone that the user has asked for, unless the default seeds have it."""
+    seeded, narrowed = seeds.seed_text("default"), FIRST_BACKBONE not in catalogue
+    return [
+        seeds.for_backbone(name, source.stages)
+        for name, entry in catalogue.items()
+        if (source := entry.pretrained) and repr(name) not in seeded
+        if narrowed or not (source.default and entry is built_in().get(name))
+    ]
 
 
 def _first_generation(settings: GpSettings, toolbox: base.Toolbox, least_offspring: int) -> list[Individual]:

@@ -6,7 +6,7 @@ import linecache
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cache
 from hashlib import sha256
 from importlib.util import resolve_name
@@ -68,7 +68,11 @@ class _Bundle:
         for source in sources:
             if not source.helper:
                 self.run(source)
-        self.catalogue = dict(registry.built_in())
+        taken = {entry.name for entries in self.declared.values() for entry in entries}.intersection(
+            registry.LATER_NAMES
+        )
+        taken.update(() if taken.isdisjoint(registry.CLOSED_FORM_NAMES) else registry.CLOSED_FORM_NAMES)
+        self.catalogue = {name: entry for name, entry in registry.built_in().items() if name not in taken}
         owners = dict.fromkeys(self.catalogue, "gpnas itself (it is built in)")
         for name, entries in sorted(self.declared.items()):
             for entry in entries:
@@ -156,5 +160,11 @@ def _primitive(name: str, sources: Sequence[Source]) -> registry.Primitive:
     return _bundle(sources).catalogue[name]
 
 
-# By name and source, since a plug-in's module cannot be imported.
-copyreg.pickle(registry.Primitive, lambda entry: (_primitive, (entry.name, _homes.get(id(entry), ()))))
+def _reduce(entry: registry.Primitive) -> tuple[Any, ...]:
+    """By name and source, since a plug-in's module cannot be imported. A backbone that a config names goes whole."""
+    if id(entry) in _homes or entry.name in registry.built_in():
+        return _primitive, (entry.name, _homes.get(id(entry), ()))
+    return registry.Primitive, tuple(getattr(entry, field.name) for field in fields(entry))
+
+
+copyreg.pickle(registry.Primitive, _reduce)

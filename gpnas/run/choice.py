@@ -12,6 +12,7 @@ from gpnas.execution.probes import Probes
 from gpnas.methods import METHODS
 from gpnas.methods.gp import newcomers
 from gpnas.registry import Catalogue, Primitive, built_in
+from gpnas.run.named_backbones import tree_name
 from gpnas.run.settings import Settings
 from gpnas.search.objectives import COSTS
 from gpnas.spec.branches import FAMILY, POOLED
@@ -39,7 +40,7 @@ def choose(catalogue: Catalogue, settings: Settings) -> Catalogue:
         if (names := getattr(settings, key)) is None:
             dropped |= {entry.name for entry in group if entry.pretrained and not entry.pretrained.default}
         else:
-            dropped |= {entry.name for entry in group} - _matching(group, names, key)
+            dropped |= {entry.name for entry in group} - _matching(group, list(map(tree_name, names)), key)
     if settings.layers == []:  # which leaves just what needs no training
         dropped -= {name for name, entry in catalogue.items() if entry.family == FAMILY} - excluded
     if settings.training.epochs:
@@ -81,7 +82,7 @@ def fetch_weights(
             if entry.pretrained:
                 paths[name] = locate(entry.pretrained, folder, progress).absolute()
         except WeightsUnavailable as error:
-            if required or name not in built_in():
+            if required or entry is not built_in().get(name):
                 raise UserError(f"backbone {name}: {error}") from error
             missing[name] = error
     if missing and settings.weights and not paths:
@@ -102,7 +103,7 @@ def check_plugins(chosen: Catalogue, image: Shape, probes: Probes) -> None:
     }
     for name, entry in chosen.items():
         try:
-            if name not in built_in() and entry.kind in checks:
+            if entry is not built_in().get(name) and entry.kind in checks:
                 checks[entry.kind](entry)
         except Exception as error:
             reason = error if isinstance(error, UserError) else repr(error)

@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from math import inf
+from pathlib import Path
 from time import monotonic
 from typing import Any
 
@@ -27,8 +28,10 @@ from gpnas.execution.probes import Probes
 from gpnas.execution.repair import repair
 from gpnas.methods import METHODS
 from gpnas.methods.evaluator import Evaluator
+from gpnas.registry import Catalogue
 from gpnas.run import choice, shipping
 from gpnas.run.directory import Member, Result, RunDirectory
+from gpnas.run.named_backbones import fingerprint, named_backbones
 from gpnas.run.progress import Progress
 from gpnas.run.report import write_report
 from gpnas.run.settings import Settings
@@ -155,7 +158,8 @@ class Session(ExitStack):
         spent = max([earlier.elapsed if earlier else 0.0, *(trial.ended for trial in self.journal.trials.values())])
         self.warnings: list[str] = []
         catalogue = plugins.load(self.sources)
-        chosen = choice.choose(catalogue, settings)
+        named = self._name_backbones(catalogue)
+        chosen = choice.choose(catalogue := catalogue | named, settings)
         self.method.check(self.method_settings, chosen, catalogue, settings.task)
         if earlier:
             earlier.check_settings(settings.fingerprints())
@@ -174,6 +178,9 @@ class Session(ExitStack):
         required = bool(settings.backbones or earlier or fid)
         weights, lost = choice.fetch_weights(chosen, settings, required, self.progress.shown)
         self.chosen = {name: entry for name, entry in chosen.items() if not entry.pretrained or name in weights}
+        fingerprints = {name: fingerprint(weights[name]) for name in named if name in weights}
+        if earlier and (changed := sorted(dict(earlier.backbones.items() - fingerprints.items()))):
+            raise UserError(f"the weights of a backbone have changed since the run began: {weights[changed[0]]}")
         fetching = monotonic() - listed
         self.started += fetching
         self.budget = Budget(settings.seconds, settings.trials, self.started - spent)
@@ -185,7 +192,7 @@ class Session(ExitStack):
         del splits
         loading = monotonic() - began - fetching
         self.decisions = earlier or Decisions(
-            data.fingerprint, settings.fingerprints(), list(self.chosen), warnings=lost
+            data.fingerprint, settings.fingerprints(), list(self.chosen), warnings=lost, backbones=fingerprints
         )
         self.decisions.accept_budget(self.budget)
 
@@ -202,7 +209,7 @@ class Session(ExitStack):
         device = self._meet_workers(RunContext(
             data.folder, self.run.cache / "features", self.run.checkpoints, int(settings.evaluation.cache_gib * 2**30),
             self.pool.size, training, self.sources, weights, tuple(sorted(measures)), settings.task,
-            objectives.error_name == "balanced_error",
+            objectives.error_name == "balanced_error", named,
         ))  # fmt: skip
         probes = Probes(self.pool)
         choice.check_plugins(self.chosen, data.format.shape, probes)
@@ -216,6 +223,14 @@ class Session(ExitStack):
         self._count("loading", loading)
         self._count("start-up", monotonic() - self.started - loading)
         self._decide()
+
+    def _name_backbones(self, catalogue: Catalogue) -> Catalogue:
+        """Off the clock, as other downloads are."""
+        began, settings = monotonic(), self.settings
+        names, folder = settings.backbones or [], Path(settings.weights) if settings.weights else None
+        named = named_backbones(names, catalogue, folder, self.progress.shown)
+        self.started += monotonic() - began
+        return named
 
     def _read_data(self) -> Splits | None:
         source = self.settings.data.path if self.arrays is None else self.arrays

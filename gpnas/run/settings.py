@@ -60,7 +60,9 @@ class Settings(Section):
     )
     layers: list[str] | None = Field(default=None, description="Layers, by name or family. Default: all.")
     backbones: list[str] | None = Field(
-        default=None, description="By name. Default: the small ones, if they can be fetched."
+        default=None,
+        description="By name, as `timm/NAME`, or as the path of a `.keras` file; see [backbones](backbones.md)."
+        " Default: the built-in ones but the two largest, if they can be fetched.",
     )
     exclude: list[str] = Field(default=[], description="Primitives of any kind to leave out, by name or family.")
     weights: str | None = Field(default=None, description="A folder of backbone weights, in place of Hugging Face.")

@@ -16,10 +16,10 @@ from gpnas.data.pipeline import preprocess
 from gpnas.errors import UserError
 from gpnas.files import FORMAT, read_versioned
 from gpnas.plugins import loader, storage
-from gpnas.registry import Catalogue, built_in
+from gpnas.registry import LATER_NAMES, Catalogue, built_in
 from gpnas.runtime.engines import FILES, open_engine
 from gpnas.spec.candidate import Candidate, Step
-from gpnas.types import State
+from gpnas.types import Pretrained, State
 
 PIPELINE, STATE, BATCH = "pipeline.json", "state.npz", 64
 
@@ -41,7 +41,7 @@ class Predictor:
     def open(cls, folder: Path, plugin_folder: Path, trust: bool) -> Self:
         saved = read_versioned(folder / PIPELINE)
         candidate, engine = Candidate.from_json(saved["candidate"]), open_engine(folder)
-        sources = storage.read(plugin_folder, trust) if needs_plugins(candidate, not engine) else ()
+        sources = storage.read(plugin_folder, trust) if needs_plugins(saved, not engine) else ()
         if not engine:
             cls.start_keras()
         catalogue = loader.load(sources) if sources or candidate.steps or not engine else {}
@@ -66,6 +66,7 @@ class Predictor:
             f"{steps.index(step)}.{name}": value for step, state in self.states.items() for name, value in state.items()
         }
         np.savez(folder / STATE, **arrays)  # type: ignore[arg-type]
+        used = {one.op: self.catalogue[one.op] for one in (*steps, *self.candidate.layers) if one.op in self.catalogue}
         saved = {
             "format": FORMAT,
             "task": self.task,
@@ -74,6 +75,8 @@ class Predictor:
             "reading": self.reading,
             "label_weights": self.label_weights,
             "candidate": self.candidate.to_json(),
+            "own": [op for op, entry in used.items() if entry is not built_in().get(op)],
+            "backbones": {op: terms(entry.pretrained) for op, entry in used.items() if entry.pretrained},
         }
         (folder / PIPELINE).write_text(json.dumps(saved, indent=1), encoding="utf-8")
 
@@ -114,7 +117,18 @@ class Predictor:
         return keras.saving.load_model(path, loader.classes(sources), compile=False, safe_mode=True)
 
 
-def needs_plugins(candidate: Candidate, keras: bool) -> bool:
-    """ONNX and LiteRT have a user's layers built in."""
+def needs_plugins(saved: Mapping[str, Any], keras: bool) -> bool:
+    """Of a saved pipeline. ONNX and LiteRT have a user's layers built in."""
+    candidate = Candidate.from_json(saved["candidate"])
     ops = [step.op for step in candidate.steps] + [layer.op for layer in candidate.layers if keras]
-    return any(op not in built_in() for op in ops)
+    return any(op not in built_in() or op in saved.get("own", LATER_NAMES) for op in ops)
+
+
+def terms(weights: Pretrained) -> dict[str, str]:
+    """For a model card. A file's folder is the user's own business."""
+    source = Path(weights.source).name if weights.source.endswith((".safetensors", ".keras")) else weights.source
+    return {
+        "source": f"{source}{f', at revision {weights.revision}' * bool(weights.revision)}",
+        "licence": weights.licence or "not stated",
+        "trained on": weights.trained_on or "not stated",
+    }

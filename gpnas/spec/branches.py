@@ -49,7 +49,7 @@ def ridge_candidate(branches: frozenset[Branch], head: Params) -> Candidate:
 
 def branches_of(candidate: Candidate) -> tuple[Branch, ...]:
     """In the order in which the union joins them. A candidate that trains has none."""
-    if not candidate.layers or candidate.layers[-1].op != RIDGE:
+    if [layer.op for layer in candidate.layers[-2:]] != [UNION, RIDGE]:
         return ()
     values = [Branch(Pass(step)) for step in candidate.inputs]
     for layer in candidate.layers[:-2]:

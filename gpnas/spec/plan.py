@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from gpnas.errors import InvalidCandidate
 from gpnas.registry import Catalogue, Primitive
 from gpnas.spec import cost, steps
-from gpnas.spec.branches import POOLED, POOLINGS, Branch, Pass, branches_of
+from gpnas.spec.branches import FAMILY, POOLED, POOLINGS, Branch, Pass, branches_of
 from gpnas.spec.candidate import (
     IMAGE,
     NOISE,
@@ -229,7 +229,7 @@ class Planner:
     def _is_frozen(self, layer: Layer, shapes: list[Shape], inputs: int, frozen: list[int]) -> bool:
         primitive, params = self.catalogue[layer.op], dict(layer.params)
         if not primitive.pretrained:
-            cacheable = primitive.family in CACHEABLE_FAMILIES or layer.op == POOLED
+            cacheable = primitive.family in CACHEABLE_FAMILIES or (layer.op, primitive.family) == (POOLED, FAMILY)
             return cacheable and all(value in frozen for value in layer.inputs)
         source = layer.inputs[0]
         adapter_learns = params["stage"] == 0 and shapes[source][2] not in (1, 3)

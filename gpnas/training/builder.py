@@ -8,7 +8,7 @@ from typing import Any
 
 import keras
 
-from gpnas.data.pretrained import open_weights
+from gpnas.data.pretrained import KERAS, open_weights
 from gpnas.errors import InvalidCandidate
 from gpnas.registry import Catalogue, Primitive
 from gpnas.spec.branches import POOLED, POOLINGS, Pass
@@ -92,7 +92,8 @@ class Builder:
     def _apply(self, layer: Layer, inputs: list[Any]) -> Any:
         primitive, params = self.catalogue[layer.op], dict[str, Any](layer.params)
         if primitive.pretrained:
-            params["weights"] = open_weights(self.weights[primitive.name])
+            path = self.weights[primitive.name]
+            params["weights"] = path if path.suffix == KERAS else open_weights(path)
             if "resolution" in params:
                 inputs = [_adapt(primitive, inputs[0], params.pop("resolution"))]
         return primitive.function(*inputs, **params)

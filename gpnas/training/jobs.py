@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import Field
 
 from gpnas.plugins import Source
+from gpnas.registry import Catalogue
 from gpnas.spec.fidelity import Fidelity
 from gpnas.spec.morphisms import Parent
 from gpnas.spec.plan import Plan
@@ -70,6 +71,7 @@ class RunContext:
     measures: tuple[str, ...] = ()  # the objectives that are not scored unless asked for
     task: str = "classification"
     balanced: bool = False  # whether models are judged by balanced error
+    backbones: Catalogue = field(default_factory=dict)  # those that the config names by their source
 
 
 @dataclass(frozen=True)

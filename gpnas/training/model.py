@@ -10,6 +10,7 @@ import numpy as np
 
 from gpnas import plugins
 from gpnas.data.labelled import Labelled, Splits
+from gpnas.files import read_versioned
 from gpnas.runtime.engines import FILES
 from gpnas.runtime.predictor import PIPELINE, STATE, Predictor, needs_plugins
 from gpnas.training.environment import start_keras
@@ -28,7 +29,8 @@ class Model(Predictor, ABC):
         model = super().open(folder, plugin_folder, trust)
         paths = (folder / name for name in (PIPELINE, STATE, *FILES.values()))
         model.root, model._files = plugin_folder.parent, {one.name: one.read_bytes() for one in paths if one.exists()}
-        model._sources = plugins.read(plugin_folder, trust) if needs_plugins(model.candidate, model.is_keras) else ()
+        needed = needs_plugins(read_versioned(folder / PIPELINE), model.is_keras)
+        model._sources = plugins.read(plugin_folder, trust) if needed else ()
         return model
 
     def __getstate__(self) -> dict[str, Any]:

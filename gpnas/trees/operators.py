@@ -202,13 +202,13 @@ def add_branch(tree: Tree, pset: Space) -> tuple[Tree]:
 
 def remove_branch(tree: Tree, pset: Space) -> tuple[Tree]:
     """Keep one side of a union."""
-    if place := _pick(tree, lambda node: node.name == UNION):
+    if place := _pick(tree, lambda node: node.name == UNION and node.ret is BRANCHES):
         tree[place] = random.choice(_arguments(tree, place))
     return (tree,)
 
 
 def _join(tree: Tree, branches: Nodes, pset: Space) -> None:
-    if UNION in pset.mapping:
+    if UNION in pset.mapping and UNION not in pset.catalogue:
         place = _pick(tree, _is_branches)
         tree[place] = [pset.mapping[UNION], *tree[place], *branches]
 

@@ -48,7 +48,7 @@ def _subtree(pset: Space, node: ast.expr, kind: GpType, where: str, depth: int) 
     name = callee.id if isinstance(callee, ast.Name) else None
     if kind.gene and not (name in MODIFIERS and kind.gene.numeric and isinstance(node, ast.Call)):
         return [constant(pset, kind, _literal(node, kind.gene, where))]
-    if name and name not in pset.genes and name not in RESERVED_NAMES:
+    if name and name not in pset.mapping and name not in (*RESERVED_NAMES, "as_branch"):
         raise UserError(f"unknown or excluded primitive {name!r}{suggest(name, pset.genes)}; see `gpnas primitives`")
     options = pset.primitives[kind] if isinstance(node, ast.Call) else pset.terminals[kind]
     found = next((option for option in options if option.name == name), None)

@@ -27,3 +27,11 @@ def seed_text(source: str) -> str:
 
 def read_seeds(source: str) -> list[ast.expr]:
     return split(seed_text(source))
+
+
+def for_backbone(name: str, stages: int) -> str:
+    """Seeds for one that the default seeds do not use. All its branches together may be too wide for a union."""
+    trees = [f"ridge_head(pooled(image, {name!r}, {stages}, {side}))" for side in (128, 64, 224)]
+    trees += [f"ridge_head(pooled(image, {name!r}, {stages}, {side}, pooling='mean'))" for side in (128, 64, 224)]
+    trees += [f"ridge_head(pooled(image, {name!r}, {max(1, stages // 2)}, 128), 'linear')"]
+    return "\n".join([*trees, f"learner(image, global_avg_pool({name}(data, {stages}, 96, 1)), 'adam', resolution=96)"])

@@ -102,7 +102,7 @@ class Space(gp.PrimitiveSetTyped):
             self.addPrimitive(partial(_call, primitive), arguments, TYPES[primitive.output], name)
         if descriptors := any(one.output == "vector" and "vector" not in one.inputs for one in catalogue.values()):
             self.addPrimitive(_features, [VECTORS], TENSORS, "features")
-        if RIDGE in catalogue:
+        if RIDGE in catalogue and RIDGE not in self.catalogue:
             self._add_closed_form(catalogue, descriptors)
         self.weights = {"features": 0.4, "as_branch": 0.4, **_weights(self.catalogue.values())}
         self.least_height = self._least_heights()
@@ -154,9 +154,12 @@ class Space(gp.PrimitiveSetTyped):
 
     def _suit_deap(self) -> None:
         """DEAP's generators need a terminal of every type, which gpnas's own never draws. Each is a plain baseline."""
-        self.addTerminal(Candidate((THUMBNAIL,), (), Recipe()), ROOT, "thumbnail_model")
-        self.addTerminal(THUMBNAIL, VECTORS, "thumbnail_vector")
-        self.addTerminal(_as_branch(THUMBNAIL), BRANCHES, "thumbnail_branch")
+        for name, kind, value in (
+            ("thumbnail_model", ROOT, Candidate((THUMBNAIL,), (), Recipe())),
+            ("thumbnail_vector", VECTORS, THUMBNAIL),
+            ("thumbnail_branch", BRANCHES, _as_branch(THUMBNAIL)),
+        ):
+            self.addTerminal(value, kind, name + "_" * (name in self.catalogue))  # a plug-in may have the name
         for kind in [kind for kind, own in self.primitives.items() if not own]:
             self.primitives[kind] = Leaves(self.terminals[kind][0])
         self.mapping |= {name: gp.Primitive(name, [NUMBER], NUMBER) for name in MODIFIERS if name in self.mapping}
