@@ -17,7 +17,7 @@ from zlib import crc32
 
 import numpy as np
 
-TOLERANCE = 1e-3  # of the largest output
+TOLERANCE = 1e-3  # of the largest difference between two images' outputs, as biases may drown the rest
 MODULES = ("resnet", "mobilenetv3", "efficientnet", "convnext", "vision_transformer")
 LISTING = f"import timm; print(*sorted({{n.split('.')[0] for m in {MODULES} for n in timm.list_models('', m, True)}}))"
 
@@ -71,7 +71,7 @@ def difference(name: str, shapes: dict[str, tuple[int, ...]], expected: np.ndarr
     for stage in range(len(model.stages)):
         x = model.build(x, stage, weights, trainable)
     found = keras.ops.convert_to_numpy(keras.Model(first, x)(images())).reshape(expected.shape)
-    return float(np.abs(found - expected).max() / np.abs(expected).max())
+    return float(np.abs(found - expected).max() / np.abs(expected[0] - expected[1]).max())
 
 
 def main() -> None:

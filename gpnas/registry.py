@@ -18,7 +18,7 @@ Value = int | float | str | bool
 RESERVED_NAMES = ("learner", "image", "noise", "data", "features", "halve", "double")
 # Built in since format 1, so a stored plug-in may have one of these. It then takes the built-in's place.
 CLOSED_FORM_NAMES = ("pooled", "union_of", "ridge_head", "as_branch")
-LATER_NAMES = (*CLOSED_FORM_NAMES, "convnext_atto", "dinov2_small")
+LATER_NAMES = (*CLOSED_FORM_NAMES, "mobilenet_v3_large", "dinov2_small")
 BACKBONE_RESOLUTIONS = (32, 48, 64, 96, 128, 160, 224)
 
 

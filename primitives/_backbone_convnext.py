@@ -48,6 +48,3 @@ def convnext_of(architecture: str, shapes: Shapes) -> tuple[Stage, ...]:
         architecture.startswith("convnextv2"),
         1e-5 if architecture.endswith("xxlarge") else 1e-6,
     )
-
-
-CONVNEXT_ATTO = convnext((2, 2, 6, 2), (40, 80, 160, 320))

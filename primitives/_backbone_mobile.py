@@ -50,6 +50,29 @@ MOBILENET_V3 = (
     convolution(Conv("blocks.5.0.conv", "blocks.5.0.bn1", 576, activation="hard_silu")),
 )
 
+MOBILENET_V3_LARGE = (
+    chain(
+        _stem(16, "hard_silu"),
+        inverted("0.0", None, 16, 3, 1, "relu"),
+        inverted("1.0", 64, 24, 3, 2, "relu"),
+        inverted("1.1", 72, 24, 3, 1, "relu"),
+    ),
+    chain(
+        inverted("2.0", 72, 40, 5, 2, "relu", 24),
+        *(inverted(name, 120, 40, 5, 1, "relu", 32) for name in ("2.1", "2.2")),
+    ),
+    chain(
+        inverted("3.0", 240, 80, 3, 2, "hard_silu"),
+        *(inverted(f"3.{at}", width, 80, 3, 1, "hard_silu") for at, width in enumerate((200, 184, 184), 1)),
+    ),
+    chain(inverted("4.0", 480, 112, 3, 1, "hard_silu", 120), inverted("4.1", 672, 112, 3, 1, "hard_silu", 168)),
+    chain(
+        inverted("5.0", 672, 160, 5, 2, "hard_silu", 168),
+        *(inverted(name, 960, 160, 5, 1, "hard_silu", 240) for name in ("5.1", "5.2")),
+    ),
+    convolution(Conv("blocks.6.0.conv", "blocks.6.0.bn1", 960, activation="hard_silu")),
+)
+
 
 def _sixfold(groups: list[tuple[int, int, int, int]], activation: Activation, excite: bool) -> tuple[Stage, ...]:
     """Seven groups of (blocks, filters, kernel, stride), all but the first expanding by six, in six stages."""

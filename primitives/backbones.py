@@ -1,4 +1,4 @@
-"""ImageNet backbones without their classifiers, built a stage at a time from timm's weights."""
+"""Pretrained backbones without their classifiers, built a stage at a time from timm's weights."""
 
 from functools import partial
 
@@ -6,9 +6,10 @@ import gpnas
 
 from ._backbone_builder import Builder
 from ._backbone_classic import INCEPTION_V3, VGG16
-from ._backbone_mobile import EFFICIENTNET_B0, MOBILENET_V2, MOBILENET_V3
+from ._backbone_mobile import EFFICIENTNET_B0, MOBILENET_V2, MOBILENET_V3, MOBILENET_V3_LARGE
 from ._backbone_ops import shape_rule
 from ._backbone_resnet import RESNET18
+from ._backbone_vit import DINOV2_SMALL
 
 _from_timm = partial(
     gpnas.Pretrained,
@@ -32,7 +33,38 @@ def mobilenet_v3(x: gpnas.Tensor, stage: int, weights: gpnas.Weights, trainable:
 
 @gpnas.primitive(
     pretrained=_from_timm(
-        "timm/mobilenetv2_100.ra_in1k", revision="5afa12513b048c79b9147a5d210e9bdc50035481", stages=len(MOBILENET_V2)
+        "timm/mobilenetv3_large_100.ra_in1k",
+        revision="96f46a1c52932f27492dff66c72378eb99b443a7",
+        stages=len(MOBILENET_V3_LARGE),
+    ),
+    shape=shape_rule(MOBILENET_V3_LARGE),
+)
+def mobilenet_v3_large(x: gpnas.Tensor, stage: int, weights: gpnas.Weights, trainable: bool) -> gpnas.Tensor:
+    """MobileNetV3-Large (Howard et al., 2019), the most accurate for its cost."""
+    return MOBILENET_V3_LARGE[stage](Builder(weights, trainable), x)
+
+
+@gpnas.primitive(
+    pretrained=_from_timm(
+        "timm/vit_small_patch14_dinov2.lvd142m",
+        revision="4610ca143709d58a633b6397a74412c2c3842454",
+        stages=len(DINOV2_SMALL),
+        licence="Apache-2.0 on the model card; the repository's config.json still says CC-BY-NC-4.0",
+        trained_on="LVD-142M, images from the web that are not published",
+    ),
+    shape=shape_rule(DINOV2_SMALL),
+)
+def dinov2_small(x: gpnas.Tensor, stage: int, weights: gpnas.Weights, trainable: bool) -> gpnas.Tensor:
+    """DINOv2 ViT-S/14 (Oquab et al., 2024), the most accurate backbone."""
+    return DINOV2_SMALL[stage](Builder(weights, trainable), x)
+
+
+@gpnas.primitive(
+    pretrained=_from_timm(
+        "timm/mobilenetv2_100.ra_in1k",
+        revision="5afa12513b048c79b9147a5d210e9bdc50035481",
+        stages=len(MOBILENET_V2),
+        default=False,
     ),
     shape=shape_rule(MOBILENET_V2),
 )
@@ -43,7 +75,10 @@ def mobilenet_v2(x: gpnas.Tensor, stage: int, weights: gpnas.Weights, trainable:
 
 @gpnas.primitive(
     pretrained=_from_timm(
-        "timm/resnet18.a1_in1k", revision="491b427b45c94c7fb0e78b5474cc919aff584bbf", stages=len(RESNET18)
+        "timm/resnet18.a1_in1k",
+        revision="491b427b45c94c7fb0e78b5474cc919aff584bbf",
+        stages=len(RESNET18),
+        default=False,
     ),
     shape=shape_rule(RESNET18),
 )

@@ -21,6 +21,7 @@ from gpnas.data.dataset import FITTED, Dataset
 from gpnas.data.images import to_unit
 from gpnas.errors import InvalidCandidate
 from gpnas.files import atomic
+from gpnas.scoring.head import Head
 from gpnas.scoring.optimism import pack
 from gpnas.scoring.unions import Unions
 from gpnas.spec import cost
@@ -99,12 +100,12 @@ class JobRunner:
 
     def _ship(self, job: ShipJob) -> dict[str, Scores]:
         keras.config.set_dtype_policy("float32")
-        if job.checkpoint:
-            weights, answers = self._read(job.checkpoint)
+        solver = Solver(self.store, job.plan, self._heed(None)) if job.plan.branches else None
+        if job.checkpoint or not solver:
+            weights, held_out = self._read(job.checkpoint)
         else:
-            solver = Solver(self.store, job.plan, self._heed(None))
-            weights, _, answers = self._fit_head(solver, Fidelity(job.images, 0, 0, cores=job.cores))
-        model = self._model(job.plan, weights)
+            weights, _, held_out = self._fit_head(solver, Fidelity(job.images, 0, 0, cores=job.cores))
+        model, answers = self._model(job.plan, weights), [held_out] if held_out else []
 
         def each(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterable[Any]:
             def heeding(item: Any) -> Any:
@@ -115,6 +116,9 @@ class JobRunner:
             return threads.map(heeding, items)
 
         with ThreadPoolExecutor(job.cores) as threads:
+            if solver and job.tested:  # the front's closed forms then share each pass over the test images
+                outputs = solver.outputs(Head.from_weights(weights), "test", job.tested, job.cores, threads)
+                answers.append(Answers("test", outputs))
             model, scores = self.procedure.finish(job.plan, model, answers, job.tested, each)
         with atomic(job.folder) as unfinished:
             model.save(unfinished)
@@ -143,6 +147,8 @@ class JobRunner:
                 marks.append(monotonic())
                 scores, answers = self.procedure.trial_scores(job.plan, split, logits), Answers(split, logits)
             else:
+                if not age:
+                    trainer.solve_head()
                 samples = trainer.train(deadline, fidelity.samples)
                 marks.append(monotonic())
                 scores = trainer.validate()
@@ -184,9 +190,7 @@ class JobRunner:
         with ThreadPoolExecutor(fidelity.cores) as threads:
             head, images, outputs = solver.fit(problem, fidelity, hidden, deadline, threads)
         scale = self.procedure.read_outputs(split, _finite(outputs))[0]
-        middle = [head.components, head.random] if hidden[0] else []
-        weights = [head.mean, np.square(head.divisor), *middle, scale * head.coefficients, scale * head.bias]
-        return weights, images, Answers(split, scale * outputs)
+        return head.weights(scale), images, Answers(split, scale * outputs)
 
     def _heed(self, timeout: float | None) -> Callable[[], None]:
         """What a job calls between its steps, to be stopped."""

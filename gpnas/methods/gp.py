@@ -16,7 +16,7 @@ from gpnas.methods import populations
 from gpnas.methods.evaluator import Evaluator
 from gpnas.methods.genome import Genome
 from gpnas.methods.guard import Guard
-from gpnas.registry import Catalogue, Primitive, built_in
+from gpnas.registry import Catalogue, Primitive
 from gpnas.search.objectives import Fitness
 from gpnas.search.trial import CLOSED_FORM, GRADIENT
 from gpnas.spec.branches import FAMILY, RIDGE, UNION
@@ -25,7 +25,7 @@ from gpnas.spec.section import Section
 from gpnas.trees import operators, seeds
 from gpnas.trees.generator import generate, generate_under, is_backbone
 from gpnas.trees.parser import parse
-from gpnas.trees.space import FIRST_BACKBONE, Space
+from gpnas.trees.space import Space
 
 ROOTS = {GRADIENT: "learner", CLOSED_FORM: RIDGE}
 MOST_UNIONS = 4  # in an evolved tree; more branches cost time and text, and were no more accurate
@@ -211,14 +211,10 @@ def newcomers(settings: GpSettings) -> int:
 
 
 def _backbone_seeds(catalogue: Catalogue) -> list[str]:
-    """For each backbone that the user has asked for, unless the default seeds have it."""
-    seeded, narrowed = seeds.seed_text("default"), FIRST_BACKBONE not in catalogue
-    return [
-        seeds.for_backbone(name, source.stages)
-        for name, entry in catalogue.items()
-        if (source := entry.pretrained) and repr(name) not in seeded
-        if narrowed or not (source.default and entry is built_in().get(name))
-    ]
+    """For each backbone that the user has asked for, and the default seeds do not use."""
+    seeded = seeds.seed_text("default")
+    sources = {name: entry.pretrained for name, entry in catalogue.items() if repr(name) not in seeded}
+    return [seeds.for_backbone(name, source.stages) for name, source in sources.items() if source]
 
 
 def _first_generation(settings: GpSettings, toolbox: base.Toolbox, least_offspring: int) -> list[Individual]:

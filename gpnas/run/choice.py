@@ -1,7 +1,7 @@
 """Choose the primitives that a run searches, and check the user's own before it starts."""
 
 import ast
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +27,8 @@ from gpnas.types import Outcome, Shape
 KEYS = {"preprocessing": ("preprocessing", "feature"), "layers": ("layer",), "backbones": ("backbone",)}
 
 
-def choose(catalogue: Catalogue, settings: Settings) -> Catalogue:
+def choose(catalogue: Catalogue, settings: Settings, earlier: Collection[str] = ()) -> Catalogue:
+    """A resumed run keeps the backbones that it had `earlier`, whatever the default is now."""
     task = TASKS[settings.task]
     own = [name for name, entry in catalogue.items() if entry.kind == "objective" and task.labelled]
     objectives = [*task.errors, *COSTS, *own]
@@ -38,7 +39,8 @@ def choose(catalogue: Catalogue, settings: Settings) -> Catalogue:
     for key, kinds in KEYS.items():
         group = [entry for entry in catalogue.values() if entry.kind in kinds]
         if (names := getattr(settings, key)) is None:
-            dropped |= {entry.name for entry in group if entry.pretrained and not entry.pretrained.default}
+            optional = {entry.name for entry in group if entry.pretrained and not entry.pretrained.default}
+            dropped |= optional and optional - {*earlier, *_named(_seed_trees(settings))}
         else:
             dropped |= {entry.name for entry in group} - _matching(group, list(map(tree_name, names)), key)
     if settings.layers == []:  # which leaves just what needs no training
@@ -55,10 +57,18 @@ def choose(catalogue: Catalogue, settings: Settings) -> Catalogue:
 
 def _only_named(settings: Settings) -> set[str] | None:
     """The names in the seed trees, if the search will not go beyond those."""
-    trees, gp = [tree for source in settings.gp.seeds for tree in read_seeds(source)], settings.gp
+    trees, gp = _seed_trees(settings), settings.gp
     unvaried = settings.method == "gp" and gp.generations == 0 and not newcomers(gp) and not gp.initial
     if not unvaried and (settings.trials or len(trees) + 1) > len(trees):
         return None
+    return _named(trees)
+
+
+def _seed_trees(settings: Settings) -> list[ast.expr]:
+    return [tree for source in settings.gp.seeds for tree in read_seeds(source)]
+
+
+def _named(trees: list[ast.expr]) -> set[str]:
     names = {getattr(node, "id", getattr(node, "value", None)) for tree in trees for node in ast.walk(tree)}
     return {name for name in names if isinstance(name, str)} | ({FIRST_BACKBONE} if POOLED in names else set())
 

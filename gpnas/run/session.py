@@ -159,7 +159,7 @@ class Session(ExitStack):
         self.warnings: list[str] = []
         catalogue = plugins.load(self.sources)
         named = self._name_backbones(catalogue)
-        chosen = choice.choose(catalogue := catalogue | named, settings)
+        chosen = choice.choose(catalogue := catalogue | named, settings, earlier.primitives if earlier else ())
         self.method.check(self.method_settings, chosen, catalogue, settings.task)
         if earlier:
             earlier.check_settings(settings.fingerprints())

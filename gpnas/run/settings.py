@@ -62,7 +62,7 @@ class Settings(Section):
     backbones: list[str] | None = Field(
         default=None,
         description="By name, as `timm/NAME`, or as the path of a `.keras` file; see [backbones](backbones.md)."
-        " Default: the built-in ones but the two largest, if they can be fetched.",
+        " Default: four built-in ones, if they can be fetched, and any that a seed names.",
     )
     exclude: list[str] = Field(default=[], description="Primitives of any kind to leave out, by name or family.")
     weights: str | None = Field(default=None, description="A folder of backbone weights, in place of Hugging Face.")

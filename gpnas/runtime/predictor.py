@@ -66,7 +66,8 @@ class Predictor:
             f"{steps.index(step)}.{name}": value for step, state in self.states.items() for name, value in state.items()
         }
         np.savez(folder / STATE, **arrays)  # type: ignore[arg-type]
-        used = {one.op: self.catalogue[one.op] for one in (*steps, *self.candidate.layers) if one.op in self.catalogue}
+        ops = [step.op for step in steps] + [layer.op for layer in self.candidate.layers]
+        used = {op: self.catalogue[op] for op in ops if op in self.catalogue}
         saved = {
             "format": FORMAT,
             "task": self.task,

@@ -33,6 +33,17 @@ class Head:
     def hidden(self, standard: np.ndarray) -> np.ndarray:
         return np.abs(standard @ self.components @ self.random)
 
+    def weights(self, scale: float) -> list[np.ndarray]:
+        """Of its Keras layers, with the outputs times `scale`."""
+        middle = [self.components, self.random] if self.random.size else []
+        return [self.mean, np.square(self.divisor), *middle, scale * self.coefficients, scale * self.bias]
+
+    @classmethod
+    def from_weights(cls, weights: Sequence[np.ndarray]) -> Head:
+        mean, variance, *middle, coefficients, bias = weights
+        components, random = middle or (np.zeros((len(mean), 0), np.float32), np.zeros((0, 0), np.float32))
+        return cls(mean, np.sqrt(variance), components, random, coefficients, bias)
+
 
 def fit_head(
     unions: Iterable[np.ndarray], widths: Sequence[int], hidden: tuple[int, int], problem: Problem, penalty: float

@@ -1,18 +1,23 @@
-"""The last stage: a short training for each of the smaller models, and the rest of the time for the most promising."""
+"""The last stage: the time goes to the most promising model, and to the smaller ones that add most to the front."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from math import ceil, inf
+from functools import partial
+from itertools import starmap
+from math import ceil, inf, log
+from operator import lt
 
 from gpnas.search.forecast import kind_of
-from gpnas.search.rungs import GROWTH
+from gpnas.search.hypervolume import Option, share_out
 from gpnas.search.scheduler import Scheduler
-from gpnas.search.trial import FINAL, PLAYOFF, SCORERS, Order, Trial
+from gpnas.search.trial import FINAL, PLAYOFF, SCORERS, SCREEN, Order, Trial
 
 FINAL_SHARE = 0.6  # of a time budget, at most
 MAX_LANES = 4  # cores that one training can keep busy
 CLOSE_CALL = 1.25  # times the leader's forecast
-FRONT = 3  # models, at least
+FRONT, MOST_FRONT = 3, 10  # models
+BEST_WEIGHT = 12  # the best model's error counts as if it held for this much more log size
+SMALLER_SHARE = 1 / 3  # of the last stage, at most, once the front has its least models
 MARGIN = 0.02  # of the time, against a machine that slows down
 EFFICIENCY = 0.8  # of the cores, where a few jobs must all end
 
@@ -34,7 +39,9 @@ class Finals:
         self.rank: Callable[[Sequence[Trial]], list[Trial]] = self.objectives.rank  # for `training.completed`
         self.pace = dict.fromkeys(SCORERS, 1.0)  # seconds for a unit of work
         self._champions: list[Trial] = []
-        self._smaller: list[Trial] = []
+        self._smaller: list[Trial] = []  # ordered so far
+        self._queue: list[Option] | None = None
+        self._modelled: dict[tuple[str, float], float] = {}  # the work in each option of one plan
 
     def reserve(self, seconds: float) -> float:
         """How many of these seconds the present finalists need."""
@@ -46,10 +53,8 @@ class Finals:
             return min(most, each * ceil(self.rungs.completed / self.workers) + self._shipping(champions, seconds))
         smaller = self._planned(champions, most)
         needed = sum(self._seconds(one, self._work(one, most)) for one in champions)
-        needed += sum(self._seconds(one, self._playoff_work(one)) for one in smaller)
-        return min(
-            most, needed / (EFFICIENCY * self.lanes * self.teams) + self._shipping([*champions, *smaller], seconds)
-        )
+        needed += self._together(smaller, champions)
+        return min(most, needed / (EFFICIENCY * self.lanes * self.teams) + self._shipping(champions, seconds))
 
     def champions(self, seconds: float) -> list[Trial]:
         """One for each team of cores. A lone one shares with another kind: that which leads so far, or a close one."""
@@ -74,12 +79,15 @@ class Finals:
             self._champions = self.champions(seconds)
         held = self._held()
         spare = seconds - self._shipping([*self._champions, *held], seconds)
-        if 0 < len(held) < FRONT and len(self._smaller) <= FRONT and (one := self._below(held, spare)):
-            self._smaller.append(one)
-            work = self._playoff_work(one)
-            return self._order(
-                one, self.playoff, work, min(spare / FRONT, self._seconds(one, work) + 1) if spare < inf else inf, 1
-            )
+        if self._queue is None or (not self._queue and len(held) < FRONT >= len(self._smaller)):
+            self._queue = self._planned(self._champions, spare, FRONT if self._smaller else MOST_FRONT)
+        while self._queue:
+            one, work, _ = self._queue.pop(0)
+            if self._least(one) <= spare * self.lanes:
+                work = self.rungs.net(self.plan_of(one), work)
+                self._smaller.append(one)
+                limit = min(spare / FRONT, self._seconds(one, work) + 1) if spare < inf else inf
+                return self._order(one, self.playoff, work, limit, 1)
         for one in (one for one in self._champions if not self._has(one, self.final)):
             # On small data there is no other way to a model of all the images.
             if spare * self.lanes >= self._seconds(one, 0) / 2 or (self.rungs.folds and one is self._champions[0]):
@@ -101,7 +109,9 @@ class Finals:
         finished = finished if self.objectives.classes else self.objectives.useful(finished)  # no collapsed GANs
         best = {trial.id: trial for trial in reversed(self.objectives.rank(finished))}
         champions = self._champions or self.champions(inf)
-        waiting = champions[:1] if finished else [*champions, *self._planned(champions, inf)]
+        waiting = (
+            champions[:1] if finished else [*champions, *(one.trial for one in self._planned(champions, inf, FRONT))]
+        )
         return [*self.objectives.front(list(best.values())), *(one for one in waiting if one.id not in best)]
 
     def _pool(self, everyone: bool = False) -> list[Trial]:
@@ -122,30 +132,64 @@ class Finals:
         pending = [one for one in self._smaller if one.id not in self.scheduler.trials[self.playoff]]
         return [*first, *self.objectives.front(self._finished([self.playoff, self.final])), *pending]
 
-    def _planned(self, champions: list[Trial], seconds: float) -> list[Trial]:
-        held = champions[:1]
-        while 0 < len(held) < FRONT and (one := self._below(held, seconds)):
-            held.append(one)
-        return held[1:]
+    def _planned(self, champions: list[Trial], seconds: float, most: int = MOST_FRONT) -> list[Option]:
+        """The smaller models that gain more in a second than the champion would, the slowest first."""
+        if not champions:
+            return []
+        self._modelled.clear()
+        best, forecast, rungs = champions[0], self.scheduler.forecast, self.rungs
+        room = max(1.0, seconds) * self.lanes * self.teams if seconds < inf else rungs.work
+        work = max(2, round(self._work(best, seconds)))
+        price = (
+            BEST_WEIGHT * log(forecast(best, work / 2) / forecast(best, work)) / (room / 2) if forecast(best, 0) else 0
+        )
+        others = [one for one in self._held() if one.id != best.id]
+        held = [self._option(best, work), *(self._option(one, 0) for one in others)]
+        taken = {one.id for one in [*champions, *others]}
+        pool = [one for one in self._pool() if one.id not in taken and not self._has(one, self.playoff)]
+        useful = {one.id for one in self.objectives.useful([best, *pool])}
 
-    def _below(self, held: list[Trial], seconds: float) -> Trial | None:
-        """The most promising that is cheaper than all of these: if it can, of use, a third the size, and quick."""
-        values, allowance = self.objectives.values, self.rungs.allowance(PLAYOFF)
-        bars = [min(own) for own in zip(*map(values, [*held, *self._champions]), strict=True)][1:]
+        def is_worth(gain: float, total: float, count: int) -> bool:
+            return count <= most and gain > price and total <= SMALLER_SHARE * room
 
-        def is_cheaper(trial: Trial, step: float) -> bool:
-            return any(own < bar - (1 - step) * abs(bar) for own, bar in zip(values(trial)[1:], bars, strict=True))
+        def options(trials: Iterable[Trial], *levels: int) -> list[Option]:
+            works = ((one, rungs.allowance(rung)) for one in trials for rung in levels)
+            return [one for one in starmap(self._option, works) if self._is_smaller(one.trial, champions)]
 
-        taken = {one.id for one in [*held, *self._champions]}
-        pool = [one for one in self._pool() if is_cheaper(one, 1) and one.id not in taken]
-        pool = [one for one in pool if not self._has(one, self.playoff) and self._least(one) <= seconds * self.lanes]
-        useful = {one.id for one in self.objectives.useful([*held, *pool])}
+        values, together = [one.values for one in held], partial(self._together, champions=champions)
+        choice = options((one for one in pool if one.id in useful), *range(SCREEN, FINAL + 1))
+        planned = share_out(choice, values, together, is_worth)
+        if len(held) + len(planned) < FRONT:
+            # A front has a few models at any price, and if need be some that have barely learnt.
+            choice = options(pool if len(useful) <= FRONT else (one for one in pool if one.id in useful), PLAYOFF)
+            fits = room if seconds < inf else inf
+            planned = share_out(choice, values, together, lambda _, total, count: count <= FRONT and total <= fits)
+        return sorted(planned, key=lambda one: -together([one]))
 
-        def faults(one: Trial) -> tuple[float, ...]:
-            slow = self._least(one) // (allowance * self.pace[one.scorer]) if self.rungs.timed else 0
-            return one.id not in useful, not is_cheaper(one, 1 / GROWTH), slow
+    def _option(self, trial: Trial, work: float) -> Option:
+        names, values = self.objectives.names, self.objectives.values(trial)
+        error, forecast = self.objectives.error_name, self.scheduler.forecast(trial, work)
+        return Option(
+            trial, work, tuple(forecast if name == error else own for name, own in zip(names, values, strict=True))
+        )
 
-        return min(self.scheduler.ranked(pool, allowance), key=faults, default=None)
+    def _is_smaller(self, trial: Trial, champions: list[Trial]) -> bool:
+        """Better than each champion on some objective but the first."""
+        own, *others = (self.objectives.values(one)[1:] for one in (trial, *champions))
+        return all(any(map(lt, own, other, strict=True)) for other in others)
+
+    def _together(self, options: Iterable[Option], champions: Sequence[Trial]) -> float:
+        """The seconds on one core to make and ship these. Closed forms share their passes over the held-out images."""
+        paid, total = {one for champion in champions for one in self.plan_of(champion).passes}, 0.0
+        for trial, work, _ in options:
+            plan, pace = self.plan_of(trial), self.pace[trial.scorer]
+            if (key := (trial.name, work)) not in self._modelled:
+                fidelity = self.rungs.final(plan, self.rungs.net(plan, work), cached := self.scheduler.cached(plan))
+                self._modelled[key] = self.rungs.modelled(plan, fidelity, cached) + self.rungs.shipping(plan)
+            held_out = self.rungs.tested(plan) + self.rungs.validated * (not self.rungs.folds)
+            shared = held_out * sum(own.seconds for one, own in plan.passes.items() if one in paid)
+            total, paid = total + (self._modelled[key] - shared) * pace, paid | plan.passes.keys()
+        return total
 
     def _order(self, trial: Trial, rung: int, work: float, seconds: float, cores: int) -> Order:
         plan = self.plan_of(trial)
@@ -158,9 +202,6 @@ class Finals:
 
     def _work(self, trial: Trial, seconds: float) -> float:
         return max(1.0, seconds) * self.lanes / self.pace[trial.scorer] if seconds < inf else self.rungs.work
-
-    def _playoff_work(self, trial: Trial) -> float:
-        return self.rungs.net(self.plan_of(trial), self.rungs.allowance(PLAYOFF))
 
     def _seconds(self, trial: Trial, work: float) -> float:
         """On one core."""

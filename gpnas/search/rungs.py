@@ -39,6 +39,14 @@ class Rungs:
     def scored(self, split: str) -> int:
         return min(self.sizes[split], self.task.most_scored or self.sizes[split])
 
+    @property
+    def validated(self) -> int:
+        """The images that judge a finalist. A timed run samples a large split, as more would cost training images."""
+        least, whole = GROWTH * SCREEN_IMAGES, self.scored("validation")
+        if not self.timed or whole <= 2 * least:
+            return whole
+        return min(whole, CHUNK * ceil(least * max(1, sqrt(self.work / UNTIMED_WORK)) / CHUNK))
+
     def tested(self, plan: Plan) -> int:
         """A timed run samples a test split that is over twice what a promotion scores."""
         least, whole = GROWTH * SCREEN_IMAGES, self.scored("test")
@@ -72,7 +80,7 @@ class Rungs:
 
     def final(self, plan: Plan, work: float, cached: float = 0) -> Fidelity:
         """What `work` buys after scoring, short of what would only overfit. `cached` images are prepared already."""
-        cost, validation = plan.cost, self.scored("validation")
+        cost, validation = plan.cost, self.validated
         work = max(work - validation * cost.per_prediction * (not self.folds), work / GROWTH) + cached * cost.prepare
         least = self.fitted * bool(self.folds)
         if plan.branches:

@@ -22,8 +22,9 @@ from gpnas.data.settings import DataSettings
 from gpnas.data.splits import first_alike, kinship
 from gpnas.errors import UserError, logger
 from gpnas.runtime.labeller import Labeller
+from gpnas.scoring.head import fit_head
 from gpnas.scoring.ridge import Problem
-from gpnas.spec.plan import Plan
+from gpnas.spec.plan import CHUNK, Plan
 from gpnas.spec.scores import Scores
 from gpnas.spec.tasks import Task
 from gpnas.training.calibration import Calibration, read_ridge
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from gpnas.training.learner import Run
 
 log = logger(__name__)
+HEAD_PENALTY, HEAD_CONFIDENCE = 1.0, 0.4  # of a solved output layer; at full confidence it learns no more
 EXAMPLES, MISTAKES = 3, 15  # shown in the report
 
 
@@ -132,17 +134,19 @@ class Classification(Procedure):
         return self._report(plan, model, split, self.over(model.probabilities, split, count, each))
 
     def finish(
-        self, plan: Plan, model: Classifier, answers: Answers | None, tested: int, each: Map
+        self, plan: Plan, model: Classifier, answers: list[Answers], tested: int, each: Map
     ) -> tuple[Model, dict[str, Scores]]:
         """Calibrated on held-out answers, in a layer before the softmax, so that every format of the network has it."""
         import keras
 
         data, network = self.data, model.network
-        if answers:
-            split, held_out = answers.split, softmax(answers.logits, axis=1)
-        else:
-            split, held_out = "validation", self.over(model.probabilities, "validation", data.size("validation"), each)
-        test = self.over(model.probabilities, "test", tested, each)[:tested] if tested else None
+        known = {split: softmax(logits, axis=1) for split, logits in answers}
+
+        def probabilities(split: str, count: int) -> np.ndarray:
+            return known[split] if split in known else self.over(model.probabilities, split, count, each)[:count]
+
+        split = FITTED if FITTED in known else "validation"
+        held_out, test = probabilities(split, data.size(split)), probabilities("test", tested) if tested else None
         labels = data.labels(split, 0, len(held_out))
         trained, held = (np.bincount(own, minlength=len(data.classes)) for own in (data.labels("train"), labels))
         fit = Calibration.fit(held_out, labels, trained, self.context.training.balance or 0)
@@ -177,6 +181,31 @@ class Classification(Procedure):
         return lambda split, count: np.concatenate(
             list(each(lambda chunk: forward(features.read(split, chunk)), features.chunks(split, count)))
         )
+
+    def head_solver(self, network: Network, features: Features, each: Map) -> Callable[[str, np.ndarray], None]:
+        """A random output layer's first gradients would spoil pretrained features (Kumar et al., 2022)."""
+        import keras
+
+        from gpnas.training.forward import Forward
+
+        plan, head = network.plan, network.model.layers[-1]
+        forward = Forward(keras.Model(network.model.input, head.input), CHUNK, training=True)
+
+        def solve(split: str, rows: np.ndarray) -> None:
+            parts = each(lambda chunk: forward(features.read(split, chunk)), features.chunks(split, rows[-1] + 1))
+            values, labels = np.concatenate(list(parts))[rows], self.data.labels(split)[rows]
+            weights = self.class_weights(split)[labels].astype(np.float32)
+            problem = Problem(np.eye(plan.classes, dtype=np.float32)[labels], weights / weights.mean(), rows)
+            solved, _, outputs = fit_head([values], [values.shape[1]], (0, 0), problem, HEAD_PENALTY)
+            assert outputs is not None
+            kernel = (
+                (scale := HEAD_CONFIDENCE * read_ridge(outputs, labels)[0])
+                * solved.coefficients
+                / solved.divisor[:, None]
+            )
+            head.set_weights([kernel, scale * solved.bias - solved.mean @ kernel])
+
+        return solve
 
     def trial_scores(self, plan: Plan, split: str, logits: np.ndarray) -> Scores:
         return self._scores(plan, split, softmax(logits, axis=1))

@@ -146,7 +146,7 @@ class Generation(Procedure):
         return {**scores, "images": count, "intervals": intervals}
 
     def finish(
-        self, plan: Plan, model: Generator, answers: Answers | None, tested: int, each: Map
+        self, plan: Plan, model: Generator, answers: list[Answers], tested: int, each: Map
     ) -> tuple[Model, dict[str, Scores]]:
         counts = {"validation": self.data.sizes["validation"], "test": tested}
         return model, {split: self.score(plan, model, split, own, each, True) for split, own in counts.items() if own}

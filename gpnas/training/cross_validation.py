@@ -25,6 +25,7 @@ def cross_validate(
     samples = trainer.fidelity.samples // (len(held) + 1)
     for done, fold in enumerate(held):
         model.set_weights(fresh)
+        trainer.solve_head(fold)
         age = trainer.train(monotonic() + (deadline - monotonic()) / (len(held) + 1 - done), samples, fold)
         rows = folds == fold if split == FITTED else slice(None)
         logits[rows] = trainer.answer(split, len(logits))[rows]

@@ -22,8 +22,9 @@ def batch_for(shapes: Sequence[Shape]) -> int:
 class Forward:
     """A model compiled for inference at one batch size, so that it is traced once."""
 
-    def __init__(self, model: keras.Model, batch: int) -> None:
-        self.model, self.batch = model, batch
+    def __init__(self, model: keras.Model, batch: int, training: bool = False) -> None:
+        """In `training`, BatchNorm uses each batch's statistics, and keeps none."""
+        self.model, self.batch, self.training = model, batch, training
         self._run = backend.compiled(self._infer)
         self._traced = False
         self._tracing = Lock()
@@ -45,5 +46,7 @@ class Forward:
     def _infer(self, values: Any, inputs: list[Any]) -> Any:
         inputs = [as_float(batch) for batch in inputs]
         given = inputs[0] if len(inputs) == 1 else inputs
-        output = self.model.stateless_call(*values, given)[0] if values else self.model(given)
+        if self.training:
+            values = values or [self.model.trainable_variables, self.model.non_trainable_variables]
+        output = self.model.stateless_call(*values, given, training=self.training)[0] if values else self.model(given)
         return ops.cast(output, "float32")

@@ -38,6 +38,9 @@ class TrainingSettings(Section):
         default="triangle", description="Of the learning rate: `triangle`, `cosine` or `constant`."
     )
     layerwise: bool = Field(default=True, description="Scale each layer's learning rate to suit its size and kind.")
+    solve_head: bool = Field(
+        default=True, description="Start a network with a backbone from an output layer that is solved in closed form."
+    )
     precision: Literal["auto", "float32"] = Field(
         default="auto", description="`auto` trains in 16 bits where that is faster. Models are saved in float32."
     )

@@ -67,7 +67,7 @@ class Learner:
         """From the model's weights, with nothing left of an earlier training but its compiled step."""
         if self.steps:
             self.optimizer.restart()
-            self.weights, self.statistics, self.steps = *self._values(), 0
+        self.weights, self.statistics, self.steps = *self._values(), 0
 
     def _values(self) -> tuple[Any, Any]:
         return _joined(self.model.trainable_variables), _joined(self.statistic_variables)

@@ -86,9 +86,9 @@ class Procedure(ABC):
         """Pictures for the report, of a model that has just been scored."""
 
     def finish(
-        self, plan: Plan, model: Any, answers: Answers | None, tested: int, each: Map
+        self, plan: Plan, model: Any, answers: list[Answers], tested: int, each: Map
     ) -> tuple[Model, dict[str, Scores]]:
-        """The model to save, and its scores on validation and on `tested` images of the test split."""
+        """The model to save, and its scores on validation and `tested` test images, for which it may have `answers`."""
         counts = {"validation": self.data.sizes["validation"], "test": tested}
         return model, {split: self.score(plan, model, split, count, each) for split, count in counts.items() if count}
 
@@ -96,6 +96,10 @@ class Procedure(ABC):
 
     def predictor(self, network: Network, features: Features, each: Map) -> Callable[[str, int], np.ndarray] | None:
         """The present weights' logits for the first chunks of a split."""
+        return None
+
+    def head_solver(self, network: Network, features: Features, each: Map) -> Callable[[str, np.ndarray], None] | None:
+        """It sets the output layer to the solution on some rows of a split."""
         return None
 
     def trial_scores(self, plan: Plan, split: str, logits: np.ndarray) -> Scores:

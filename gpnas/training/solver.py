@@ -48,24 +48,25 @@ class Solver:
     ) -> tuple[Head, int, np.ndarray]:
         """The head, its count of images, and its outputs: held out if the problem has families, else on validation."""
         widths = [self.plan.shapes[number][0] for number in self.plan.candidate.layers[-2].inputs]
-        cost, count = self.plan.cost, problem.size
+        cost, count, least = self.plan.cost, problem.size, max(4 * fidelity.cores * CHUNK, 2 * self.plan.classes)
 
         def in_time() -> Iterator[np.ndarray]:
-            """Leaves the validation images their passes, at the pace of the last few chunks."""
-            marks = deque([monotonic()], 4 * fidelity.cores)
-            for union in self._unions(FITTED, count, fidelity.cores, threads):
+            """The validation images go first, as the time that their passes need depends on what is cached."""
+            for _ in self._unions("validation", fidelity.validation, fidelity.cores, threads):
+                pass
+            for chunk, union in enumerate(self._unions(FITTED, count, fidelity.cores, threads), 1):
                 yield union
-                marks.append(monotonic())
-                pace = (marks[-1] - marks[0]) / (len(marks) - 1) / CHUNK if len(marks) == marks.maxlen else 0
-                left = deadline - marks[-1] - cost.solve * min(count, fidelity.validation)
-                if problem.families is None and pace and left < fidelity.validation * pace:
+                if chunk * CHUNK >= least and monotonic() > deadline - cost.solve * min(count, fidelity.validation):
                     return
 
-        head, images, outputs = fit_head(in_time(), widths, hidden, problem, self.penalty)
+        unions = in_time() if problem.families is None else self._unions(FITTED, count, fidelity.cores, threads)
+        head, images, outputs = fit_head(unions, widths, hidden, problem, self.penalty)
         if outputs is None:
-            unions = self._unions("validation", fidelity.validation, fidelity.cores, threads)
-            outputs = np.concatenate(list(map(head, unions)))
+            outputs = self.outputs(head, "validation", fidelity.validation, fidelity.cores, threads)
         return head, images, outputs
+
+    def outputs(self, head: Head, split: str, count: int, cores: int, threads: Executor) -> np.ndarray:
+        return np.concatenate(list(map(head, self._unions(split, count, cores, threads))))
 
     def _unions(self, split: str, count: int, ahead: int, threads: Executor) -> Iterator[np.ndarray]:
         """The first images of a split, a chunk at a time."""

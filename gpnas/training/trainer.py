@@ -1,6 +1,6 @@
 """Train one candidate for one job."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from itertools import islice
 from math import ceil, cos, inf, isfinite, pi, prod, sqrt
@@ -12,7 +12,7 @@ from keras import ops
 
 from gpnas.data.dataset import FITTED
 from gpnas.spec.fidelity import Fidelity
-from gpnas.spec.plan import CHUNK
+from gpnas.spec.plan import CHUNK, MAX_UNION
 from gpnas.spec.scores import Scores, loss_of
 from gpnas.training import backend
 from gpnas.training.builder import Network
@@ -23,6 +23,7 @@ from gpnas.training.procedure import Procedure, TrainStep
 CPU_WINDOW_BYTES, GPU_WINDOW_BYTES = 256 << 20, 2 << 30
 LEAST_PREPARING = 0.45  # of the time, before the clock may cut the images short
 WARM_UP = 0.15  # share of the schedule
+HEAD_IMAGES = 512
 MIN_STEPS, MIN_CALLS = 4, 16
 TUNING_STEPS = 1000  # past these, pretrained weights take smaller steps, or they would forget what they knew
 ERRATIC_SAMPLES, ERRATIC_CHECKS = 32_768, 20
@@ -48,6 +49,7 @@ class Trainer:
         self.train_step = procedure.train_step(network, rng)
         self.procedure, self.network = procedure, network
         self._predict = procedure.predictor(network, features, threads.map)
+        self._solve_head: Callable[[str, np.ndarray], None] | None = None
         self.logits: np.ndarray | None = None  # of the last validation
         self._judge = None if self._predict else procedure.assemble(network)
         self.split = FITTED if fidelity.final and procedure.data.folds else "train"
@@ -81,6 +83,19 @@ class Trainer:
     @property
     def images(self) -> int:
         return sum(len(self.features.labels(self.split, chunk)) for chunk in self.chunks)
+
+    def solve_head(self, without: int = -1) -> None:
+        """For a network with a backbone that has not trained yet."""
+        data, plan = self.procedure.data, self.plan
+        if (
+            not ((self.network.pretrained or plan.frozen) and self.settings.solve_head)
+            or prod(plan.shapes[-1]) > MAX_UNION
+        ):
+            return
+        self._solve_head = self._solve_head or self.procedure.head_solver(self.network, self.features, self.threads.map)
+        if self._solve_head:
+            rows = np.arange(min(HEAD_IMAGES, data.size(self.split), CHUNK * len(self.chunks)))
+            self._solve_head(self.split, rows[data.fold_numbers()[rows] != without] if self.split == FITTED else rows)
 
     def train(self, deadline: float, samples: int, without: int = -1) -> int:
         """From the model's weights, and `without` that fold. Returns the samples shown, fewer if the deadline came."""
