@@ -20,6 +20,10 @@ class ArrayCache:
         self._level = max_bytes - writers * self._slack
         self._unswept = self._slack  # earlier processes may have filled it
 
+    def holds(self, size: int) -> bool:
+        """Whether this many new bytes are sure to be there when they are read."""
+        return size <= self._slack
+
     def get(self, key: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
         array = self.find(key)
         if array is None:

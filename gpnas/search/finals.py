@@ -11,6 +11,8 @@ from gpnas.search.forecast import kind_of
 from gpnas.search.hypervolume import Option, share_out
 from gpnas.search.scheduler import Scheduler
 from gpnas.search.trial import FINAL, PLAYOFF, SCORERS, SCREEN, Order, Trial
+from gpnas.spec.branches import Pass
+from gpnas.spec.plan import Plan
 
 FINAL_SHARE = 0.6  # of a time budget, at most
 MAX_LANES = 4  # cores that one training can keep busy
@@ -187,8 +189,7 @@ class Finals:
                 fidelity = self.rungs.final(plan, self.rungs.net(plan, work), cached := self.scheduler.cached(plan))
                 self._modelled[key] = self.rungs.modelled(plan, fidelity, cached) + self.rungs.shipping(plan)
             held_out = self.rungs.tested(plan) + self.rungs.validated * (not self.rungs.folds)
-            shared = held_out * sum(own.seconds for one, own in plan.passes.items() if one in paid)
-            total, paid = total + (self._modelled[key] - shared) * pace, paid | plan.passes.keys()
+            total += (self._modelled[key] - held_out * _shared(plan, paid)) * pace
         return total
 
     def _order(self, trial: Trial, rung: int, work: float, seconds: float, cores: int) -> Order:
@@ -213,6 +214,18 @@ class Finals:
         return self._seconds(trial, 0) + self.rungs.shipping(self.plan_of(trial)) * self.pace[trial.scorer]
 
     def _shipping(self, trials: Sequence[Trial], seconds: float) -> float:
-        each = {one.id: self.rungs.shipping(self.plan_of(one)) * self.pace[one.scorer] for one in trials}
-        parallel = EFFICIENCY * max(self.lanes, min(self.workers, len(each)))
-        return 2 + sum(each.values()) / parallel + MARGIN * seconds if seconds < inf else 0
+        distinct, paid, total = {one.id: one for one in trials}, set[Pass](), 0.0
+        for trial in distinct.values():
+            plan = self.plan_of(trial)
+            total += (self.rungs.shipping(plan) - self.rungs.tested(plan) * _shared(plan, paid)) * self.pace[
+                trial.scorer
+            ]
+        parallel = EFFICIENCY * max(self.lanes, min(self.workers, len(distinct)))
+        return 2 + total / parallel + MARGIN * seconds if seconds < inf else 0
+
+
+def _shared(plan: Plan, paid: set[Pass]) -> float:
+    """The work for an image that other closed forms have paid for. This one's passes then count as paid."""
+    work = sum(own.seconds for one, own in plan.passes.items() if one in paid)
+    paid.update(plan.passes)
+    return work

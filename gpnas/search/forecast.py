@@ -45,8 +45,11 @@ class Forecast:
         if (key := (trial.name, work)) not in self._ahead:
             plan, rungs = self.plan_of(trial), self.rungs
             final = rungs.final(plan, rungs.net(plan, work), trial.images)
-            reach = final.images if plan.branches else _amount(trial) + final.samples // (rungs.folds + 1)
-            self._ahead[key] = max(0.0, self._growth(plan, _amount(trial), reach)) * bool(work and not rungs.epochs)
+            if plan.branches:
+                reach = max(final.images, _amount(trial))
+            else:  # each fold starts afresh, so a short final may score worse than the search did
+                reach = max(1, final.samples // (rungs.folds + 1)) + _amount(trial) * (not rungs.folds)
+            self._ahead[key] = self._growth(plan, _amount(trial), reach) * bool(work and not rungs.epochs)
         error = self.objectives.error(trial)
         if self.objectives.error_name in ERRORS:
             error += sqrt((error * (1 - error) + 1 / _scored(trial)) / _scored(trial))

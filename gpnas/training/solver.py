@@ -3,11 +3,13 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future
+from contextlib import suppress
+from itertools import product
 from math import ceil
 from time import monotonic
 
 import numpy as np
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from gpnas.data.dataset import FITTED
 from gpnas.data.images import to_unit
@@ -52,13 +54,14 @@ class Solver:
 
         def in_time() -> Iterator[np.ndarray]:
             """The validation images go first, as the time that their passes need depends on what is cached."""
-            for _ in self._unions("validation", fidelity.validation, fidelity.cores, threads):
-                pass
+            self._fill_cache("validation", fidelity.validation, threads)
             for chunk, union in enumerate(self._unions(FITTED, count, fidelity.cores, threads), 1):
                 yield union
                 if chunk * CHUNK >= least and monotonic() > deadline - cost.solve * min(count, fidelity.validation):
                     return
 
+        if problem.families is not None:
+            self._fill_cache(FITTED, count, threads)
         unions = in_time() if problem.families is None else self._unions(FITTED, count, fidelity.cores, threads)
         head, images, outputs = fit_head(unions, widths, hidden, problem, self.penalty)
         if outputs is None:
@@ -67,6 +70,18 @@ class Solver:
 
     def outputs(self, head: Head, split: str, count: int, cores: int, threads: Executor) -> np.ndarray:
         return np.concatenate(list(map(head, self._unions(split, count, cores, threads))))
+
+    def _fill_cache(self, split: str, count: int, threads: Executor) -> None:
+        """It skips what another worker is computing, so that two jobs with one pass share it and do not queue."""
+
+        def attempt(one: Pass, chunk: int) -> None:
+            with suppress(Timeout):
+                self._pass(one, split, chunk, wait=False)
+
+        began = monotonic()
+        if self.store.cache.holds(4 * count * sum(own.ends[-1] for own in self.plan.passes.values())):
+            list(threads.map(lambda pair: attempt(*pair), product(self.plan.passes, range(ceil(count / CHUNK)))))
+        self.preparing += monotonic() - began
 
     def _unions(self, split: str, count: int, ahead: int, threads: Executor) -> Iterator[np.ndarray]:
         """The first images of a split, a chunk at a time."""
@@ -89,13 +104,13 @@ class Solver:
             found.append(passes[origin][:, ends[at] : ends[at + 1]])
         return found
 
-    def _pass(self, one: Pass, split: str, chunk: int) -> np.ndarray:
+    def _pass(self, one: Pass, split: str, chunk: int, wait: bool = True) -> np.ndarray:
         """Computed once, for all the workers."""
         self.checkpoint()
         cache, key = self.store.cache, f"{digest(one)}-{split}-{chunk}"
         if (known := cache.find(key)) is not None:
             return known
-        with FileLock(cache.folder / f"{key}.lock"):
+        with FileLock(cache.folder / f"{key}.lock", blocking=wait):
             return cache.get(key, lambda: self._compute(one, split, chunk))
 
     def _compute(self, one: Pass, split: str, chunk: int) -> np.ndarray:
