@@ -26,10 +26,15 @@ PATTERN = (np.sin(rows * (channels + 1) / 7) + np.cos(columns / 5 + channels)).a
 # Two, because for a batch of one oneDNN can fall back on a convolution that is hundreds of times slower.
 IMAGES = np.stack([PATTERN, -PATTERN])
 
-# From timm 1.0.32: parameters up to `forward_features`, and the norm of each quarter of its output for PATTERN.
+# From timm: parameters up to `forward_features`, and the norm of each quarter of its output for PATTERN.
 TIMM = {
     "mobilenet_v3": (927_008, [60.6774, 60.2512, 51.8806, 50.0419]),
     "mobilenet_v2": (2_223_872, [57.4666, 67.6878, 71.4251, 65.499]),
+    "mobilenet_v3_large": (2_971_952, [36.967, 28.6316, 23.4761, 23.1943]),
+    "dinov2_small": (
+        None,
+        [161.3147, 159.8799, 162.6218, 161.2145],
+    ),  # its embedding of positions is resized, and its layer scales folded
     "resnet18": (11_176_512, [9.0159, 13.0036, 14.7134, 17.498]),
     "efficientnet_b0": (4_007_548, [27.6431, 24.586, 22.624, 24.5911]),
     "vgg16": (14_714_688, [20.0523, 17.1217, 19.6435, 16.1034]),
@@ -48,14 +53,25 @@ class Inventor(operations.Counter):
         self.weights, self.random = {}, np.random.default_rng(0)
 
     def conv(self, x, conv):
-        filters = conv.filters or x[2]
+        filters = (conv.filters or x[2]) * conv.part[1]
         kernel = self.random.standard_normal((filters, x[2] if conv.filters else 1, *conv.kernel), np.float32)
+        if conv.scale:
+            self.weights[conv.scale] = self.random.uniform(0.5, 1.5, filters)
         self.weights[f"{conv.name}.weight"] = kernel / math.sqrt(kernel[0].size)
         for key in ("weight", "running_var") if conv.norm else ():
             self.weights[f"{conv.norm}.{key}"] = self.random.uniform(0.5, 1.5, filters)
         for key in ("bias", "running_mean") if conv.norm else ("bias",):
             self.weights[f"{conv.norm or conv.name}.{key}"] = self.random.normal(0, 0.2, filters)
         return super().conv(x, conv)
+
+    def layer_norm(self, x, name, epsilon):
+        self.weights |= {f"{name}.{key}": self.random.uniform(0.5, 1.5, x[2]) for key in ("weight", "bias")}
+        return x
+
+    def embed(self, x, positions):
+        for name, count in {"pos_embed": 10, "cls_token": 1}.items():
+            self.weights[name] = self.random.normal(size=(1, count, x[2]))
+        return super().embed(x, positions)
 
 
 def made_up_weights(name):
@@ -107,15 +123,16 @@ def test_rule_describes_the_built_model(name, trainable):
     assert size(model.trainable_weights) == (size(learnt) if trainable else 0)
     convs = [layer for layer in model.layers if isinstance(layer, keras.layers.Conv2D | keras.layers.DepthwiseConv2D)]
     macs = sum(math.prod(layer.kernel.shape) * math.prod(layer.output.shape[1:3]) for layer in convs)
-    assert macs == sum(footprint.macs for footprint in expected)
+    attention = 0.02 * macs * (name == "dinov2_small")
+    assert macs + attention / 2 <= sum(footprint.macs for footprint in expected) <= macs + attention
 
 
-@every_backbone
+@pytest.mark.parametrize("name", [name for name in BACKBONES if TIMM[name][0]])
 def test_parameters_are_timms(name):
     assert sum(footprint.parameters for footprint in footprints(name, SHAPE, True)) == TIMM[name][0]
 
 
-@every_backbone
+@pytest.mark.parametrize("name", [name for name in BACKBONES if name != "dinov2_small"])  # it has no BatchNorm
 def test_folded_equals_unfolded(name):
     frozen, trainable = (last_map(made_up_model(name, trainable)) for trainable in (False, True))
     assert frozen.std() > 0.01
@@ -137,7 +154,7 @@ def test_survives_saving(name, trainable, tmp_path):
 @every_backbone
 def test_real_weights_give_timms_output(name):
     pretrained = BACKBONES[name].pretrained
-    if not pretrained.default and os.environ.get("GPNAS_FULL_TESTS") != "1":
+    if name in ("vgg16", "inception_v3") and os.environ.get("GPNAS_FULL_TESTS") != "1":
         pytest.skip(f"{name} is a large download: set GPNAS_FULL_TESTS=1")
     try:
         weights = open_weights(locate(pretrained, None))

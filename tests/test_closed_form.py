@@ -15,6 +15,9 @@ import gpnas
 from gpnas.data.dataset import FITTED
 from gpnas.errors import InvalidCandidate
 from gpnas.methods import METHODS
+from gpnas.registry import built_in
+from gpnas.run.choice import choose
+from gpnas.run.settings import Settings
 from gpnas.spec.fidelity import Fidelity
 from gpnas.training.jobs import TrainJob
 from gpnas.training.learner import Learner
@@ -195,3 +198,32 @@ def test_a_timed_run_saves_a_first_model_at_once(both, fake, tmp_path):
     result = both(time="1h", trials=60)
     assert not seen[0] and seen[40] and not result.interrupted
     assert {f"models/{one.name}" for one in (tmp_path / "run/models").iterdir()} == {one.path for one in result.front}
+
+
+@pytest.mark.parametrize("solved", [False, True])
+def test_fine_tuning_starts_from_a_solved_head(tmp_path, mobilenet, solved):
+    tree = "learner(image, global_max_pool(mobilenet_v3(data, 2, 32, 1)), 'adam', 1e-9)"
+    bench = Bench(tmp_path, weights={"mobilenet_v3": mobilenet}, solve_head=solved)
+    assert (bench.train(tree, 1).validation["accuracy"] > 0.8) == solved
+
+
+def test_a_head_that_is_solved_for_a_fold_has_not_seen_it(tmp_path, mobilenet):
+    data = photos(90, 32), np.arange(90) % 3
+    bench = Bench(tmp_path, data, {"mobilenet_v3": mobilenet}, folds=True)
+    tree = "learner(image, mobilenet_v3(data, 2, 32, 0), 'adam', 1e-9)"
+    assert bench.train(tree, 1, final=True).validation["accuracy"] < 0.55
+
+
+@pytest.mark.parametrize(("limit", "most"), [("parameters", 60_000), ("macs", 3_000_000)])
+def test_a_limit_puts_a_whole_front_below_it(both, limit, most):
+    front = both(trials=120, limits={limit: most}).front
+    assert len(front) >= 3 and max(getattr(one, limit) for one in front) <= most
+    assert max(getattr(one, limit) for one in both("free", trials=120).front) > most
+
+
+def test_a_backbone_that_is_no_default_is_searched_if_a_seed_names_it_or_the_run_began_with_it():
+    def chosen(earlier=(), **gp):
+        return {"resnet18", "mobilenet_v2"} & set(choose(built_in(), Settings(gp=gp), earlier))
+
+    assert chosen() == set() and chosen(["mobilenet_v2"]) == {"mobilenet_v2"}
+    assert chosen(seeds=["default", "learner(image, resnet18(data))"]) == {"resnet18"}

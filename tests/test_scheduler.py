@@ -1,12 +1,16 @@
 """The search's decisions, with nothing run: an order is answered by a formula."""
 
 from collections import Counter
+from itertools import product
 from math import inf
+from types import SimpleNamespace
 
 import pytest
 
 from gpnas.registry import built_in
+from gpnas.search import finals
 from gpnas.search.finals import Finals
+from gpnas.search.hypervolume import Option, share_out
 from gpnas.search.objectives import Objectives
 from gpnas.search.rungs import Rungs
 from gpnas.search.scheduler import SHORTLIST, Scheduler
@@ -122,9 +126,9 @@ def test_only_a_close_rival_shares_the_final(rival, wanted):
 def test_the_last_stage_steps_down_in_size_and_keeps_to_the_clock(seconds):
     table, _ = finalists(0.9, seconds)
     sizes = [one.parameters for one in table.finals.contenders()]
-    assert len(sizes) == 3 and sizes[1] < sizes[0] / 3 and len(table.at(PLAYOFF)) == 2
+    assert len(sizes) >= 3 and sizes[-1] < sizes[0] / 9 and len(table.at(PLAYOFF)) == len(sizes) - 1
     limits = [order.fidelity.seconds for order in table.orders if order.rung >= PLAYOFF]
-    assert limits == [None] * 3 if seconds == inf else seconds / 2 < max(limits) < seconds - 2
+    assert limits == [None] * len(sizes) if seconds == inf else seconds / 2 < max(limits) < seconds - 2
 
 
 def test_a_slow_machine_and_a_hungry_champion_end_the_search_sooner():
@@ -167,3 +171,67 @@ def test_a_kind_with_no_promotion_takes_its_slope_from_the_others():
         table.propose(RIDGE.format(6, 32, 1 + at / 10), 0.5 - at / 10)
     table.run()
     assert table.scheduler.forecast.slope(table.scheduler.shortlist(GRADIENT)[0]) < 0.11
+
+
+def ladder(train, seconds, **rungs):
+    """Closed forms of six sizes, each with a twin that is a little worse."""
+    table = Table(train=train, timed=True, **rungs)
+    for cut, twin in product(range(1, 7), (0, 1)):
+        table.propose(RIDGE.format(cut, 64, 1.0 + twin), 0.4 * 0.8**cut + twin / 100)
+    table.run()
+    table.run(lambda: table.finals.ask(seconds))
+    return table
+
+
+def test_time_that_the_champion_cannot_use_fills_the_front():
+    table = ladder(1500, 100, folds=3)
+    assert len(table.finals.contenders()) == 6 and len(table.at(PLAYOFF)) == 5
+
+
+def test_a_smaller_model_must_gain_more_than_the_champion_would(monkeypatch):
+    def before_the_champion():
+        rungs = [order.rung for order in ladder(10**6, 100).orders]
+        return rungs[: rungs.index(FINAL)].count(PLAYOFF)
+
+    usual = before_the_champion()
+    monkeypatch.setattr(finals, "BEST_WEIGHT", 1e6)
+    assert usual > before_the_champion() == 2
+
+
+def test_what_the_champion_leaves_on_the_clock_goes_to_smaller_models(monkeypatch):
+    monkeypatch.setattr(finals, "BEST_WEIGHT", 1e6)
+    assert ladder(10**6, 100).orders[-1].rung == PLAYOFF
+
+
+@pytest.mark.parametrize("shift", [0, -5])
+def test_seconds_go_to_the_widest_gap_and_to_a_longer_training_where_that_gains_more(shift):
+    def option(name, work, error, size):
+        return Option(SimpleNamespace(id=name), work, (error + shift, size))
+
+    options = [option("near", 1, 0.19, 9e5), option("gap", 1, 0.2, 3e4), option("gap", 2, 0.12, 3e4)]
+    held = [(0.1 + shift, 1e6), (0.4 + shift, 1e3)]
+
+    def chosen(most):
+        seconds, is_worth = (lambda own: sum(one.work for one in own)), (lambda gain, total, count: total <= most)
+        return [(one.trial.id, one.work) for one in share_out(options, held, seconds, is_worth)]
+
+    assert [chosen(0), chosen(1), chosen(3)] == [[], [("gap", 1)], [("gap", 2)]]
+
+
+def test_a_short_cross_validated_final_is_forecast_to_lose_what_the_search_learnt():
+    def ratio(folds):
+        table = Table(train=1500, folds=folds)
+        table.propose(NET.format(16, 1.0), 0.3)
+        table.run()
+        (trial,), forecast = table.scheduler.shortlist(), table.scheduler.forecast
+        return forecast(trial, 2) / forecast(trial, 0)
+
+    assert ratio(0) < 1 < ratio(3)
+
+
+def test_only_a_timed_final_samples_a_large_validation_split():
+    def validated(size, timed):
+        rungs = Rungs({"train": 9, "validation": size, "test": 9}, 60, TASK, timed)
+        return rungs.final(plan(RIDGE.format(6, 64, 1)), 60).validation
+
+    assert (validated(2300, True), validated(5000, False), validated(5000, True)) == (2300, 5000, 1152)

@@ -42,7 +42,9 @@ def to_onnx(
 
     function, signature = _traced(network)
     plain = scratch / "float.onnx" if examples else path
-    tf2onnx.convert.from_function(function, signature, OPSET, output_path=str(plain))
+    tf2onnx.convert.from_function(
+        function, signature, OPSET, custom_op_handlers={"Erfc": (_erfc, [])}, output_path=str(plain)
+    )
     if examples:
         from onnxruntime import quantization
 
@@ -58,6 +60,14 @@ def to_onnx(
             activation_type=kinds.QUInt8 if narrow else kinds.QUInt16, extra_options={"UseQDQContribOps": not narrow},
             op_types_to_quantize=["Conv", "MatMul", "Gemm", "Relu", "MaxPool", "Add"],
         )  # fmt: skip
+
+
+def _erfc(graph: Any, node: Any, *_: Any) -> None:
+    """TensorFlow's exact GELU uses it, and ONNX has only Erf."""
+    one = graph.make_const(f"{node.name}/one", np.ones((), np.float32))
+    error_function = graph.make_node("Erf", node.input)
+    node.type = "Sub"
+    graph.replace_inputs(node, [one.output[0], error_function.output[0]])
 
 
 def to_litert(

@@ -53,14 +53,17 @@ def from_timm(source: str, folder: Path | None = None, progress: bool = False) -
     try:
         published = json.loads(config.read_bytes())
         model, own = families.Timm(published["architecture"], shapes_in(weights)), published["pretrained_cfg"]
-        (red, green, blue), (*std,) = map(float, own["mean"]), map(float, own["std"])
-        pretrained = Pretrained(
-            source, len(model.stages), mean=(red, green, blue), std=(std[0], std[1], std[2]),
-            licence=str(own.get("license", "")),
-        )  # fmt: skip
+        model.shape((224, 224, 3), 0, False)
+        mean, std, licence = _colours(own["mean"]), _colours(own["std"]), str(own.get("license", ""))
+        pretrained = Pretrained(source, len(model.stages), mean=mean, std=std, licence=licence)
     except (ValueError, TypeError, LookupError) as error:
         raise UserError(f"{config} and {weights} are not timm's files of such a model: {error!r}") from error
     return backbone(tree_name(source), model.build, pretrained, shape=model.shape)
+
+
+def _colours(values: list[float]) -> tuple[float, float, float]:
+    red, green, blue = map(float, values)
+    return red, green, blue
 
 
 def _from_keras(path: str) -> Primitive:

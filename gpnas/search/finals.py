@@ -2,24 +2,19 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
-from itertools import starmap
 from math import ceil, inf, log
-from operator import lt
 
 from gpnas.search.forecast import kind_of
-from gpnas.search.hypervolume import Option, share_out
+from gpnas.search.hypervolume import Option
 from gpnas.search.scheduler import Scheduler
-from gpnas.search.trial import FINAL, PLAYOFF, SCORERS, SCREEN, Order, Trial
+from gpnas.search.smaller import FRONT, MOST_FRONT, Smaller, shared_work
+from gpnas.search.trial import FINAL, PLAYOFF, SCORERS, Order, Trial
 from gpnas.spec.branches import Pass
-from gpnas.spec.plan import Plan
 
 FINAL_SHARE = 0.6  # of a time budget, at most
 MAX_LANES = 4  # cores that one training can keep busy
 CLOSE_CALL = 1.25  # times the leader's forecast
-FRONT, MOST_FRONT = 3, 10  # models
 BEST_WEIGHT = 12  # the best model's error counts as if it held for this much more log size
-SMALLER_SHARE = 1 / 3  # of the last stage, at most, once the front has its least models
 MARGIN = 0.02  # of the time, against a machine that slows down
 EFFICIENCY = 0.8  # of the cores, where a few jobs must all end
 
@@ -43,7 +38,6 @@ class Finals:
         self._champions: list[Trial] = []
         self._smaller: list[Trial] = []  # ordered so far
         self._queue: list[Option] | None = None
-        self._modelled: dict[tuple[str, float], float] = {}  # the work in each option of one plan
 
     def reserve(self, seconds: float) -> float:
         """How many of these seconds the present finalists need."""
@@ -55,7 +49,7 @@ class Finals:
             return min(most, each * ceil(self.rungs.completed / self.workers) + self._shipping(champions, seconds))
         smaller = self._planned(champions, most)
         needed = sum(self._seconds(one, self._work(one, most)) for one in champions)
-        needed += self._together(smaller, champions)
+        needed += Smaller(self.scheduler, self.pace, champions).seconds(smaller)
         return min(most, needed / (EFFICIENCY * self.lanes * self.teams) + self._shipping(champions, seconds))
 
     def champions(self, seconds: float) -> list[Trial]:
@@ -83,6 +77,8 @@ class Finals:
         spare = seconds - self._shipping([*self._champions, *held], seconds)
         if self._queue is None or (not self._queue and len(held) < FRONT >= len(self._smaller)):
             self._queue = self._planned(self._champions, spare, FRONT if self._smaller else MOST_FRONT)
+        elif not self._queue and self._is_over() and len(self._smaller) < 2 * MOST_FRONT:
+            self._queue = self._planned(self._champions, spare)
         while self._queue:
             one, work, _ = self._queue.pop(0)
             if self._least(one) <= spare * self.lanes:
@@ -111,9 +107,8 @@ class Finals:
         finished = finished if self.objectives.classes else self.objectives.useful(finished)  # no collapsed GANs
         best = {trial.id: trial for trial in reversed(self.objectives.rank(finished))}
         champions = self._champions or self.champions(inf)
-        waiting = (
-            champions[:1] if finished else [*champions, *(one.trial for one in self._planned(champions, inf, FRONT))]
-        )
+        smaller = [] if finished else [*champions[1:], *(one.trial for one in self._planned(champions, inf, FRONT))]
+        waiting = [*champions[:1], *smaller]
         return [*self.objectives.front(list(best.values())), *(one for one in waiting if one.id not in best)]
 
     def _pool(self, everyone: bool = False) -> list[Trial]:
@@ -123,6 +118,10 @@ class Finals:
 
     def _has(self, trial: Trial, rung: int) -> bool:
         return trial.id in self.scheduler.trials[rung] or f"{trial.id}-{rung}" in self.scheduler.running
+
+    def _is_over(self) -> bool:
+        """Whether the champions are done and the workers idle, so that any time on the clock is free."""
+        return self.rungs.timed and not self.scheduler.running and bool(self._finished([self.final]))
 
     def _finished(self, rungs: Iterable[int]) -> list[Trial]:
         trials = [one for rung in sorted(rungs) for one in self.scheduler.trials[rung].values() if not one.error]
@@ -135,62 +134,19 @@ class Finals:
         return [*first, *self.objectives.front(self._finished([self.playoff, self.final])), *pending]
 
     def _planned(self, champions: list[Trial], seconds: float, most: int = MOST_FRONT) -> list[Option]:
-        """The smaller models that gain more in a second than the champion would, the slowest first."""
+        """A smaller model's price is what the champion would gain in a second."""
         if not champions:
             return []
-        self._modelled.clear()
-        best, forecast, rungs = champions[0], self.scheduler.forecast, self.rungs
-        room = max(1.0, seconds) * self.lanes * self.teams if seconds < inf else rungs.work
-        work = max(2, round(self._work(best, seconds)))
-        price = (
-            BEST_WEIGHT * log(forecast(best, work / 2) / forecast(best, work)) / (room / 2) if forecast(best, 0) else 0
-        )
-        others = [one for one in self._held() if one.id != best.id]
-        held = [self._option(best, work), *(self._option(one, 0) for one in others)]
-        taken = {one.id for one in [*champions, *others]}
+        best, smaller, forecast = champions[0], Smaller(self.scheduler, self.pace, champions), self.scheduler.forecast
+        room = max(1.0, seconds) * self.lanes * self.teams if seconds < inf else self.rungs.work
+        held, price = {one.id: smaller.option(one, 0) for one in self._held()}, 0.0
+        if not self._is_over():
+            held[best.id] = smaller.option(best, work := max(2, round(self._work(best, seconds))))
+            if error := forecast(best, work):
+                price = BEST_WEIGHT * log(forecast(best, work / 2) / error) / (room / 2)
+        taken = {*held, *(one.id for one in champions)}
         pool = [one for one in self._pool() if one.id not in taken and not self._has(one, self.playoff)]
-        useful = {one.id for one in self.objectives.useful([best, *pool])}
-
-        def is_worth(gain: float, total: float, count: int) -> bool:
-            return count <= most and gain > price and total <= SMALLER_SHARE * room
-
-        def options(trials: Iterable[Trial], *levels: int) -> list[Option]:
-            works = ((one, rungs.allowance(rung)) for one in trials for rung in levels)
-            return [one for one in starmap(self._option, works) if self._is_smaller(one.trial, champions)]
-
-        values, together = [one.values for one in held], partial(self._together, champions=champions)
-        choice = options((one for one in pool if one.id in useful), *range(SCREEN, FINAL + 1))
-        planned = share_out(choice, values, together, is_worth)
-        if len(held) + len(planned) < FRONT:
-            # A front has a few models at any price, and if need be some that have barely learnt.
-            choice = options(pool if len(useful) <= FRONT else (one for one in pool if one.id in useful), PLAYOFF)
-            fits = room if seconds < inf else inf
-            planned = share_out(choice, values, together, lambda _, total, count: count <= FRONT and total <= fits)
-        return sorted(planned, key=lambda one: -together([one]))
-
-    def _option(self, trial: Trial, work: float) -> Option:
-        names, values = self.objectives.names, self.objectives.values(trial)
-        error, forecast = self.objectives.error_name, self.scheduler.forecast(trial, work)
-        return Option(
-            trial, work, tuple(forecast if name == error else own for name, own in zip(names, values, strict=True))
-        )
-
-    def _is_smaller(self, trial: Trial, champions: list[Trial]) -> bool:
-        """Better than each champion on some objective but the first."""
-        own, *others = (self.objectives.values(one)[1:] for one in (trial, *champions))
-        return all(any(map(lt, own, other, strict=True)) for other in others)
-
-    def _together(self, options: Iterable[Option], champions: Sequence[Trial]) -> float:
-        """The seconds on one core to make and ship these. Closed forms share their passes over the held-out images."""
-        paid, total = {one for champion in champions for one in self.plan_of(champion).passes}, 0.0
-        for trial, work, _ in options:
-            plan, pace = self.plan_of(trial), self.pace[trial.scorer]
-            if (key := (trial.name, work)) not in self._modelled:
-                fidelity = self.rungs.final(plan, self.rungs.net(plan, work), cached := self.scheduler.cached(plan))
-                self._modelled[key] = self.rungs.modelled(plan, fidelity, cached) + self.rungs.shipping(plan)
-            held_out = self.rungs.tested(plan) + self.rungs.validated * (not self.rungs.folds)
-            total += (self._modelled[key] - held_out * _shared(plan, paid)) * pace
-        return total
+        return smaller.plan(pool, list(held.values()), room, price, most)
 
     def _order(self, trial: Trial, rung: int, work: float, seconds: float, cores: int) -> Order:
         plan = self.plan_of(trial)
@@ -215,17 +171,9 @@ class Finals:
 
     def _shipping(self, trials: Sequence[Trial], seconds: float) -> float:
         distinct, paid, total = {one.id: one for one in trials}, set[Pass](), 0.0
-        for trial in distinct.values():
-            plan = self.plan_of(trial)
-            total += (self.rungs.shipping(plan) - self.rungs.tested(plan) * _shared(plan, paid)) * self.pace[
-                trial.scorer
-            ]
+        for one in distinct.values():
+            plan = self.plan_of(one)
+            work = self.rungs.shipping(plan) - self.rungs.tested(plan) * shared_work(plan, paid)
+            total += work * self.pace[one.scorer]
         parallel = EFFICIENCY * max(self.lanes, min(self.workers, len(distinct)))
         return 2 + total / parallel + MARGIN * seconds if seconds < inf else 0
-
-
-def _shared(plan: Plan, paid: set[Pass]) -> float:
-    """The work for an image that other closed forms have paid for. This one's passes then count as paid."""
-    work = sum(own.seconds for one, own in plan.passes.items() if one in paid)
-    paid.update(plan.passes)
-    return work

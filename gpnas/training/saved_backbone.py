@@ -56,9 +56,10 @@ def build_stage(x: Any, stage: int, weights: Path, trainable: bool) -> Any:
     def copy(operation: Any) -> Any:
         """Without its name, which may be taken, or its precision, which is the job's."""
         if operation not in copies:
-            config = {key: own for key, own in operation.get_config().items() if key not in ("name", "dtype")}
-            layer = isinstance(operation, keras.Layer)
-            copies[operation] = operation.from_config(config | {"trainable": trainable}) if layer else operation
+            dropped = ("name", "dtype") if isinstance(operation, keras.Layer) else ("name",)
+            config = {key: own for key, own in operation.get_config().items() if key not in dropped}
+            config |= {"trainable": trainable} if isinstance(operation, keras.Layer) else {}
+            copies[operation] = operation.from_config(config)
         return copies[operation]
 
     x = _replay(graph.stages[stage], x, copy)
