@@ -9,6 +9,7 @@ tests/test_named_backbones.py reads.
 import argparse
 import gzip
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -17,7 +18,7 @@ from zlib import crc32
 
 import numpy as np
 
-TOLERANCE = 1e-2  # of the largest difference between two images' outputs, as biases may drown the rest
+TOLERANCE = 1e-3  # of the largest difference between two images' outputs, as biases may drown the rest
 MODULES = ("resnet", "mobilenetv3", "efficientnet", "convnext", "vision_transformer")
 LISTING = f"import timm; print(*sorted({{n.split('.')[0] for m in {MODULES} for n in timm.list_models('', m, True)}}))"
 
@@ -26,10 +27,11 @@ def made_up(name: str, shape: tuple[int, ...]) -> np.ndarray:
     """Nothing is zero or one, as in a fresh model, where it would hide a whole block."""
     values = np.random.default_rng(crc32(name.encode())).random(shape, np.float32) - np.float32(0.5)
     if name.endswith(("running_var", "weight", "gamma")) and len(shape) == 1:
-        return values + 1
+        residual = re.match(r"(layer\d|blocks\.\d)\.[1-9]", name) and not name.endswith("running_var")
+        return (values + 1) * np.float32(0.5 if residual else 1)  # or a deep model's rounding errors would explode
     if name.endswith(("conv_expand.bias", "se.fc2.bias")):  # half-shut gates would leave nothing of the image
         return values + 1.5
-    return values * np.float32((24 / np.prod(shape[1:])) ** 0.5 if name.endswith("weight") else 0.5)
+    return values * np.float32((20 / np.prod(shape[1:])) ** 0.5 if name.endswith("weight") else 0.5)
 
 
 def images(patch: int = 1) -> np.ndarray:

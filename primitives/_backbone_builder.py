@@ -125,7 +125,8 @@ class Builder:
         table[height * width :][:unplaced] += learnt[:unplaced]
         # No stock layer adds a table, but a dense one that is fed a constant gives it.
         dense = self.layers.Dense(table.size, use_bias=False, kernel_initializer="zeros")
-        added = self._holding(dense, self.layers.Rescaling(0.0, 1.0)(patches[:, 0, 0, :1]), table.reshape(1, -1))
+        ones = self.ops.minimum(self.ops.abs(patches[:, 0, 0, :1]) + 1, 1)  # LiteRT loses the batch size of x * 0 + 1
+        added = self._holding(dense, ones, table.reshape(1, -1))
         x = self.reflow(patches, len(table) // width, width)
         return self.add(x, self.ops.reshape(added, (-1, *x.shape[1:])))
 

@@ -9,7 +9,11 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+from gpnas.exporting import convert
+from gpnas.primitives._backbone_builder import Builder as StageBuilder
+from gpnas.primitives._backbone_ops import Positions
 from gpnas.primitives._backbone_timm import Timm
+from gpnas.primitives._backbone_vit import Transformer
 from keras import layers, ops
 from safetensors.numpy import save_file
 from support import FULL, ROOT, command, journal, shapes, write_folders
@@ -17,6 +21,7 @@ from support import FULL, ROOT, command, journal, shapes, write_folders
 import gpnas
 from gpnas.registry import built_in
 from gpnas.run.named_backbones import named_backbones
+from gpnas.runtime.engines import FILES, open_engine
 from gpnas.runtime.predictor import needs_plugins
 from gpnas.spec.branches import POOLED
 from gpnas.spec.candidate import IMAGE, Candidate, Layer, Recipe
@@ -88,6 +93,16 @@ def test_a_timm_family_gives_timms_output_and_keeps_its_rule(name):
     found, expected = ops.convert_to_numpy(built(SCRIPT["images"]())).ravel(), RECORDED[name]["outputs"]
     np.testing.assert_allclose(found[:: found.size // 61], expected, atol=1e-5 * np.abs(expected).max())
     assert count_parameters(built) == parameters
+
+
+@pytest.mark.parametrize("kind", ["onnx", "litert"])
+def test_a_transformer_converts(tmp_path, kind):
+    weights = made_up("vit_small_patch14_reg4_dinov2")
+    (stage,) = Transformer(14, 384, 1, 1536, Positions(1, 4), layer_scale=True).stages()
+    model = keras.Model(image := keras.Input((28, 42, 3)), stage(StageBuilder(weights, False), image))
+    getattr(convert, f"to_{kind}")(model, [], tmp_path, tmp_path / FILES[kind])
+    images = np.random.default_rng(0).random((3, 28, 42, 3), np.float32)
+    np.testing.assert_allclose(open_engine(tmp_path)([images]), model(images), atol=1e-3)
 
 
 @pytest.mark.parametrize(
