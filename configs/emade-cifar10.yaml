@@ -14,6 +14,7 @@ training:
   min_delta: 0.001
   schedule: constant
   layerwise: false
+  solve_head: false
   label_smoothing: 0
   weight_decay: 0
 

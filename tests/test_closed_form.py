@@ -227,3 +227,8 @@ def test_a_backbone_that_is_no_default_is_searched_if_a_seed_names_it_or_the_run
 
     assert chosen() == set() and chosen(["mobilenet_v2"]) == {"mobilenet_v2"}
     assert chosen(seeds=["default", "learner(image, resnet18(data))"]) == {"resnet18"}
+
+
+def test_a_lone_backbone_gets_seeds_that_a_short_budget_can_afford(both):
+    run = both(backbones=["efficientnet_b0"], trials=4).directory
+    assert any("'efficientnet_b0', 6, 64" in one["expression"] for one in journal(run))

@@ -9,7 +9,6 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
-from gpnas.exporting import convert
 from gpnas.primitives._backbone_builder import Builder as StageBuilder
 from gpnas.primitives._backbone_ops import Positions
 from gpnas.primitives._backbone_timm import Timm
@@ -19,6 +18,7 @@ from safetensors.numpy import save_file
 from support import FULL, ROOT, command, journal, shapes, write_folders
 
 import gpnas
+from gpnas.exporting import convert
 from gpnas.registry import built_in
 from gpnas.run.named_backbones import named_backbones
 from gpnas.runtime.engines import FILES, open_engine

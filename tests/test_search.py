@@ -247,7 +247,7 @@ def test_without_a_network_a_default_run_says_so_once_and_a_named_backbone_is_an
     assert [record.levelno for record in caplog.records] == [logging.WARNING] and "mobilenet_v3" in caplog.text
     assert not any(one["pretrained"] for one in journal(result.directory))
     resumed = gpnas.resume(result.directory, trials=21, data=shapes(side=32), progress=False)
-    assert "without efficientnet_b0" in result.warnings[0] and resumed.warnings == result.warnings
+    assert "without dinov2_small, efficientnet_b0" in result.warnings[0] and resumed.warnings == result.warnings
     with pytest.raises(gpnas.UserError, match="backbone resnet18: no network"):
         search("named", trials=3, backbones=["resnet18"])
 

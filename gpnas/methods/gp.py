@@ -25,7 +25,7 @@ from gpnas.spec.section import Section
 from gpnas.trees import operators, seeds
 from gpnas.trees.generator import generate, generate_under, is_backbone
 from gpnas.trees.parser import parse
-from gpnas.trees.space import Space
+from gpnas.trees.space import FIRST_BACKBONE, Space
 
 ROOTS = {GRADIENT: "learner", CLOSED_FORM: RIDGE}
 MOST_UNIONS = 4  # in an evolved tree; more branches cost time and text, and were no more accurate
@@ -211,8 +211,8 @@ def newcomers(settings: GpSettings) -> int:
 
 
 def _backbone_seeds(catalogue: Catalogue) -> list[str]:
-    """For each backbone that the user has asked for, and the default seeds do not use."""
-    seeded = seeds.seed_text("default")
+    """For each backbone that the default seeds do not use; for all, without the one that most of those need."""
+    seeded = seeds.seed_text("default") if FIRST_BACKBONE in catalogue else ""
     sources = {name: entry.pretrained for name, entry in catalogue.items() if repr(name) not in seeded}
     return [seeds.for_backbone(name, source.stages) for name, source in sources.items() if source]
 

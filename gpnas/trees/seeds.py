@@ -30,7 +30,7 @@ def read_seeds(source: str) -> list[ast.expr]:
 
 
 def for_backbone(name: str, stages: int) -> str:
-    """Seeds for one that the default seeds do not use. All its branches together may be too wide for a union."""
+    """Several sizes, so that one suits the budget. All its branches together may be too wide for a union."""
     trees = [f"ridge_head(pooled(image, {name!r}, {stages}, {side}))" for side in (128, 64, 224)]
     trees += [f"ridge_head(pooled(image, {name!r}, {stages}, {side}, pooling='mean'))" for side in (128, 64, 224)]
     trees += [f"ridge_head(pooled(image, {name!r}, {max(1, stages // 2)}, 128), 'linear')"]
