@@ -232,3 +232,14 @@ def test_a_backbone_that_is_no_default_is_searched_if_a_seed_names_it_or_the_run
 def test_a_lone_backbone_gets_seeds_that_a_short_budget_can_afford(both):
     run = both(backbones=["efficientnet_b0"], trials=4).directory
     assert any("'efficientnet_b0', 6, 64" in one["expression"] for one in journal(run))
+
+
+@pytest.mark.parametrize("kernel", ["linear", "quadratic"])
+def test_a_closed_form_is_tested_as_its_saved_network_would_be(tmp_path, kernel):
+    images, labels = shapes(300)
+    labels[::3] = labels[100:200]  # or the loss would be 0, whatever the head
+    bench, text = Bench(tmp_path, (images, labels)), f"ridge_head(as_branch(thumbnail(image, 4)), '{kernel}')"
+    final(bench, text)
+    (scores, model), labels = bench.ship(text), bench.data.labels("test")
+    own = model.probabilities(bench.data.images("test", 0, len(labels)))[np.arange(len(labels)), labels]
+    assert scores["test"]["loss"] == pytest.approx(-np.log(own).mean(), rel=0.01)
