@@ -235,3 +235,8 @@ def test_only_a_timed_final_samples_a_large_validation_split():
         return rungs.final(plan(RIDGE.format(6, 64, 1)), 60).validation
 
     assert (validated(2300, True), validated(5000, False), validated(5000, True)) == (2300, 5000, 1152)
+
+
+def test_no_smaller_model_goes_before_a_champion_that_needs_all_the_time():
+    rungs = [order.rung for order in ladder(20_000, 14, folds=3).orders]
+    assert PLAYOFF not in rungs[: rungs.index(FINAL)]

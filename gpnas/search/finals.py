@@ -144,6 +144,8 @@ class Finals:
             held[best.id] = smaller.option(best, work := max(2, round(self._work(best, seconds))))
             if error := forecast(best, work):
                 price = BEST_WEIGHT * log(forecast(best, work / 2) / error) / (room / 2)
+            if seconds < inf and self.rungs.folds:  # no clock cuts this champion short
+                room -= self._seconds(best, 0)
         taken = {*held, *(one.id for one in champions)}
         pool = [one for one in self._pool() if one.id not in taken and not self._has(one, self.playoff)]
         return smaller.plan(pool, list(held.values()), room, price, most)
