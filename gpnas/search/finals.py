@@ -145,7 +145,9 @@ class Finals:
             if error := forecast(best, work):
                 price = BEST_WEIGHT * log(forecast(best, work / 2) / error) / (room / 2)
             if seconds < inf and self.rungs.folds:  # no clock cuts this champion short
-                room -= self._seconds(best, 0)
+                room = 0 if self._has(best, self.final) else EFFICIENCY * room - self._least(best)
+        if room <= 0:
+            return []
         taken = {*held, *(one.id for one in champions)}
         pool = [one for one in self._pool() if one.id not in taken and not self._has(one, self.playoff)]
         return smaller.plan(pool, list(held.values()), room, price, most)
