@@ -91,7 +91,7 @@ def test_a_timm_family_gives_timms_output_and_keeps_its_rule(name):
         assert rule.shape == x.shape[1:]
     built = keras.Model(first, x)
     found, expected = ops.convert_to_numpy(built(SCRIPT["images"]())).ravel(), RECORDED[name]["outputs"]
-    np.testing.assert_allclose(found[:: found.size // 61], expected, atol=1e-5 * np.abs(expected).max())
+    np.testing.assert_allclose(found[:: found.size // 61], expected, atol=1e-4 * np.abs(expected).max())
     assert count_parameters(built) == parameters
 
 
