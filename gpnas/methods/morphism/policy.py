@@ -99,7 +99,8 @@ class Policy:
             gradient, _ = backend.with_gradient(loss)(ops.convert_to_tensor(vector))
             gradient = gradient * ops.minimum(1.0, MAX_GRADIENT_NORM / (ops.norm(gradient) + 1e-12))
             if shapes != self._adam[0]:  # a self-edit starts Adam afresh
-                self._adam = [shapes, *backend.stepper(keras.optimizers.Adam(1.0), len(vector))]
+                start, step = backend.stepper(keras.optimizers.Adam(1.0), len(vector))
+                self._adam = [shapes, start(), step]
             self._adam[1], change = self._adam[2](self._adam[1], gradient)
             vector = vector + np.float32(rate) * ops.convert_to_numpy(change)
         parts = np.split(vector, np.cumsum([array.size for array in self.weights.values()])[:-1])
