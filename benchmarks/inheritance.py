@@ -31,7 +31,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=8)
     options = parser.parse_args()
     with gpnas.toolbox(
-        data=options.data, backbones=[], out=options.out, evaluation={"work": 400, "promote": 0}
+        data=options.data, backbones=[], out=options.out, evaluation={"work": 400, "promote": 0, "inherit": True}
     ) as toolbox:
         people = [toolbox.parse(tree(layers, variant)) for layers in NETWORKS for variant in (0, 1)]
         errors = [fitness[0] for fitness in toolbox.map(toolbox.evaluate, people)]

@@ -1,6 +1,6 @@
 """The search's logic, with nothing trained, over hundreds of seeds. docs/performance.md gives the method.
 
-python benchmarks/search_logic.py table DATA/nas-tables/nas-bench-macro_cifar10.json
+python benchmarks/search_logic.py table|epidemic DATA/nas-tables/nas-bench-macro_cifar10.json
 python benchmarks/search_logic.py grams FOLDER...
 python benchmarks/search_logic.py curves [--record FOLDER...]
 """
@@ -16,6 +16,7 @@ import tempfile
 from collections import deque
 from concurrent.futures import Future
 from contextlib import suppress
+from itertools import product
 from math import inf
 from pathlib import Path
 from statistics import mean, stdev
@@ -34,6 +35,7 @@ from gpnas.execution.executor import Executor
 from gpnas.execution.journal import Journal
 from gpnas.execution.pool import Done
 from gpnas.methods import METHODS, populations
+from gpnas.methods.eosa.strategy import EosaStrategy
 from gpnas.methods.evaluator import Evaluator
 from gpnas.methods.gp import GpSettings
 from gpnas.registry import built_in
@@ -117,14 +119,59 @@ def on_table(table: dict[str, Any], method: str, trials: int, seed: int) -> floa
     return 1 - table[min(seen, key=seen.get)]["mean_acc"] / 100
 
 
+class TableEpidemic(EosaStrategy):
+    """With a change of one gene where a move gives a known network, as `--method eosa` has."""
+
+    def __init__(self, seen: dict[str, Any], **settings: Any) -> None:
+        super().__init__([0] * 8, [2.999] * 8, **settings)
+        self.seen, self.least_offspring = seen, 6
+
+    def infect(self, change: float) -> Any:
+        return self._novel(super().infect(change))
+
+    def recover(self, individual: Any, change: float) -> Any:
+        return self._novel(super().recover(individual, change))
+
+    def _novel(self, one: Network) -> Network:
+        for _ in range(40):
+            if key_of(one) not in self.seen:
+                break
+            one[random.randrange(8)] = random.uniform(0, 2.999)
+        return one
+
+
+def key_of(position: Any) -> str:
+    return "".join(str(int(gene)) for gene in position)
+
+
+def epidemic_on_table(table: dict[str, Any], method: str, trials: int, seed: int, noise: float) -> float:
+    """Likewise, where each score is off by `noise` points, as that of a short training is."""
+    random.seed(seed)
+    strategy = TableEpidemic(seen := dict[str, tuple[float, float]]())
+    while len(seen) < trials:
+        people = strategy.generate(Network)
+        people = people if method == "eosa" else [strategy.newcomer() for _ in people]
+        for one in people:
+            row = table[key_of(one)]
+            one.fitness.values = seen.setdefault(key_of(one), (random.gauss(100 - row["mean_acc"], noise), 0))
+        strategy.update(people)
+    return 1 - table[min(list(seen)[:trials], key=seen.get)]["mean_acc"] / 100
+
+
 def table(options: argparse.Namespace) -> None:
-    rows = json.loads(Path(options.paths[0]).read_text())
+    rows, seeds = json.loads(Path(options.paths[0]).read_text()), range(options.seeds)
     print("| Trials | Evolution's error, % | Random search's |\n|--:|--:|--:|")
     for trials in (15, 50, 150, 450):
-        cells = (
-            summary([on_table(rows, one, trials, seed) for seed in range(options.seeds)]) for one in ("gp", "random")
-        )
+        cells = (summary([on_table(rows, one, trials, seed) for seed in seeds]) for one in ("gp", "random"))
         print(f"| {trials} | {' | '.join(cells)} |", flush=True)
+
+
+def epidemic(options: argparse.Namespace) -> None:
+    rows, seeds = json.loads(Path(options.paths[0]).read_text()), range(options.seeds)
+    print("| Noise, in points | Trials | EOSA's error, % | Random search's |\n|--:|--:|--:|--:|")
+    for noise, trials in product((0.1, 2.0), (25, 50, 150)):
+        cells = (summary([epidemic_on_table(rows, one, trials, seed, noise) for seed in seeds]) for one in ("eosa", ""))
+        print(f"| {noise} | {trials} | {' | '.join(cells)} |", flush=True)
 
 
 def search(
@@ -150,7 +197,7 @@ def search(
         )
         evaluator = Evaluator(planner, executor, rungs, objectives, Limits(), EvaluationSettings(**own), 1)
         evaluator.read, evaluator.driver.bounded = METHODS[method].read(catalogue), True
-        evaluator.scheduler.might_allow = lambda candidate: all(
+        evaluator.scheduler.passes.might_allow = lambda candidate: all(
             dict(layer.params).get("resolution", PASS.resolution) == PASS.resolution for layer in candidate.layers
         )
         settings = GpSettings(seeds=seeds, newcomers=0)
@@ -304,7 +351,7 @@ def curves(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (table, grams, curves)}
+    parts = {part.__name__: part for part in (table, epidemic, grams, curves)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("paths", nargs="*")

@@ -5,6 +5,7 @@ method: morphism
 trials: 121  # the first network and 120 edits
 backbones: []
 preprocessing: []
+evaluation: {inherit: true}
 
 training:
   epochs: 25
@@ -15,6 +16,7 @@ training:
 
 morphism:
   selection: paper
+  controller: learned
   widths: [64, 128, 256]
   resolution: 32
   augmentation: flip

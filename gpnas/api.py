@@ -25,7 +25,9 @@ from gpnas.run.directory import Result, RunDirectory, locate
 from gpnas.run.report import report_on
 from gpnas.run.session import Session
 from gpnas.run.settings import Settings
+from gpnas.spec.joined import JOINED
 from gpnas.tasks import open_model
+from gpnas.trees.seeds import read_seeds
 from gpnas.trust import is_trusted, remember
 
 Config = str | Path | None
@@ -139,7 +141,9 @@ def single_tree(expression: str) -> dict[str, Any]:
     """The settings under which a search trains this genome and no other."""
     form = expression.lstrip().partition("(")[0]
     name = next((name for name, method in METHODS.items() if form in method.forms), "gp")
-    return {"method": name, f"{name}.seeds": [expression], "gp.initial": 1, "eosa.initial": 1, "trials": 1}
+    count = len(read_seeds(expression)) if form == JOINED else 1
+    settings = {"method": name, f"{name}.seeds": [expression], "gp.initial": count, "eosa.initial": 1, "trials": count}
+    return settings | ({"evaluation.champions": count} if count > 1 else {})
 
 
 @contextmanager
@@ -203,7 +207,7 @@ def _total(run: RunDirectory, key: str, given: Any) -> Any:
     settings, more = configs.load(run.config, {}), getattr(configs.load(None, {key: given[1:]}), key)
     trials = read_trials(run.journal)
     if key == "trials":
-        return max(settings.trials or 0, len({trial.id for trial in trials})) + more
+        return max(settings.trials or 0, sum(not trial.rung for trial in trials)) + more
     elapsed = Decisions.read(run.decisions).elapsed if run.decisions.exists() else 0
     return max(settings.seconds or 0, elapsed, *(trial.ended for trial in trials)) + more
 

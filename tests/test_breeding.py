@@ -75,10 +75,8 @@ def test_better_survivors_have_more_children(opened):
 
 
 def test_selection_makes_better_children_than_drift(search, monkeypatch):
-    """Without inheritance, which would raise any child's score."""
-
     def late_error(name):
-        runs = [search(f"{name}{seed}", seed=seed, trials=100, evaluation={"inherit": False}) for seed in range(3)]
+        runs = [search(f"{name}{seed}", seed=seed, trials=100) for seed in range(3)]
         late = [one for run in runs for one in journal(run.directory) if one["number"] > 60 and not one["rung"]]
         return mean(1 - one["validation"]["accuracy"] for one in late)
 

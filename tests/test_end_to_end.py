@@ -169,7 +169,8 @@ def test_patients_and_a_rare_class_from_file_names_to_evaluate(tmp_path):
 
 @pytest.mark.skipif(not FULL, reason="slow")
 def test_the_controller_resumes_after_a_kill(folders, tmp_path):
-    runs = [search(folders, tmp_path / name, "--method", "morphism", "--trials", 20) for name in ("whole", "killed")]
+    flags = "--method=morphism", "--trials=20", "--set=morphism.controller=learned", "--set=evaluation.inherit=true"
+    runs = [search(folders, tmp_path / name, *flags) for name in ("whole", "killed")]
     assert command(*runs[0]).returncode == 0
     process = start(runs[1], tmp_path / "killed", 17)
     process.kill()

@@ -138,16 +138,7 @@ def test_stock_loops_and_operators(toolbox, tmp_path, stock):
 
 def test_the_epidemic_beats_its_control_from_the_same_start(search):
     def late_accuracy(kind, seed):
-        trials = journal(
-            search(
-                f"{kind}{seed}",
-                method="eosa",
-                eosa={"search": kind},
-                trials=70,
-                seed=seed,
-                evaluation={"inherit": False},
-            ).directory
-        )
+        trials = journal(search(f"{kind}{seed}", method="eosa", eosa={"search": kind}, trials=70, seed=seed).directory)
         late = [one["validation"]["accuracy"] for one in trials if one["number"] >= 40 and not one["rung"]]
         return (
             {one["id"] for one in trials if not one["generation"]},

@@ -43,7 +43,7 @@ def graph(history):
 
 def controller(**settings):
     random.seed(0)
-    return Controller(MorphismSettings(**settings), PAPER)
+    return Controller(MorphismSettings(**{"controller": "learned", **settings}), PAPER)
 
 
 def decide(agent, history=None):
@@ -179,7 +179,9 @@ def test_it_grows_on_stagnation_and_prunes_on_repeated_failures(self_editing):
 
 
 def test_a_stock_loop_rewards_the_controller_and_mates_by_stages(fake, tmp_path):
-    with gpnas.toolbox("morphism", data=shapes(side=32), backbones=[], out=tmp_path / "run") as toolbox:
+    with gpnas.toolbox(
+        "morphism", data=shapes(side=32), backbones=[], out=tmp_path / "run", morphism={"controller": "learned"}
+    ) as toolbox:
         before = toolbox.controller.policy.weights["kind/kernel"].copy()
         people, _ = algorithms.eaSimple(toolbox.population(n=8), toolbox, 0.3, 0.8, 4, verbose=False)
         assert not np.allclose(toolbox.controller.policy.weights["kind/kernel"], before)
@@ -209,8 +211,10 @@ def test_the_papers_chain_follows_reverts_and_scales_its_training(search, fake, 
         return replace(trained, validation={**trained.validation, "accuracy": script[len(fake.jobs) - 1]})
 
     monkeypatch.setattr(fake, "train", scripted)
-    morphism = {"selection": "paper", "preparing": 0, "pretraining": 2}
-    run = search(method="morphism", trials=9, morphism=morphism, training={"epochs": 25}).directory
+    morphism = {"selection": "paper", "controller": "learned", "preparing": 0, "pretraining": 2}
+    run = search(
+        method="morphism", trials=9, morphism=morphism, training={"epochs": 25}, evaluation={"inherit": True}
+    ).directory
     trials = journal(run)
     numbers = {one["id"]: one["number"] for one in trials}
     # Trial 2 is undone, 4 is too far below the best, and 5 is the fifth without a new best.

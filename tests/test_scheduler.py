@@ -1,6 +1,7 @@
 """The search's decisions, with nothing run: an order is answered by a formula."""
 
 from collections import Counter
+from dataclasses import replace
 from itertools import product
 from math import inf
 from types import SimpleNamespace
@@ -56,7 +57,8 @@ class Table:
             scores = {"accuracy": accuracy, "balanced_accuracy": accuracy, "loss": 1.0, "images": 10**6}
             entry = {name: getattr(order.entry, name) for name in Entry.__dataclass_fields__}
             outcome = {"validation": scores, "images": fidelity.images, "samples": fidelity.samples, "age": age}
-            self.scheduler.tell(Trial(**entry, rung=order.rung, started=0, ended=0, **outcome))
+            trial = Trial(**entry, rung=order.rung, started=0, ended=0, **outcome)
+            self.scheduler.tell(replace(trial, head_start=self.scheduler.forecast.head_start(order, trial)))
 
     def at(self, rung):
         return [order.entry.id for order in self.orders if order.rung == rung]
@@ -89,13 +91,41 @@ def test_the_scorer_that_promises_more_gets_more_of_the_work_but_never_all(train
     assert shares[0] < work[GRADIENT] / (work[GRADIENT] + work[CLOSED_FORM]) < shares[1]
 
 
-def test_a_new_pass_waits_until_the_cheap_solves_have_had_as_much():
-    table, costly = Table(), plan(RIDGE.format(6, 224, 1.0))
-    table.propose(RIDGE.format(6, 64, 1.0), 0.3)
-    assert table.scheduler.allows(plan(RIDGE.format(3, 64, 1.0))) and not table.scheduler.allows(costly)
-    for at in range(800):
+def earning(count, first=None):
+    table = Table()
+    table.propose(first or RIDGE.format(6, 64, 1.0), 0.2)
+    for at in range(count):
         table.propose(RIDGE.format(6, 64, 2 + at / 1000), 0.3)
-    assert table.scheduler.allows(costly) and not table.scheduler.allows(plan(RIDGE.format(6, 200, 1.0)))
+    table.run()
+    return table.scheduler.passes
+
+
+def test_a_trial_of_new_preprocessing_waits_until_the_cheap_solves_have_earned_it():
+    costly, other = (plan(f"ridge_head(pooled({step}(image), 'mobilenet_v3', 6, 224))") for step in ("sobel", "clahe"))
+    assert earning(0).allows(plan(RIDGE.format(3, 64, 1.0))) and not earning(0).allows(costly)
+    assert (passes := earning(400)).allows(costly) and not passes.allows(other)
+
+
+def test_only_the_leaders_chain_goes_to_a_costly_backbone_on_credit():
+    text = "ridge_head(pooled({}(image), 'efficientnet_b0', 6, {}, pooling={!r}))"
+    passes = earning(1, "ridge_head(pooled(clahe(image), 'mobilenet_v3', 6, 64))")
+    asked = ("sobel", 224, "all"), ("clahe", 224, "max"), ("clahe", 224, "all"), ("clahe", 160, "all")
+    assert [passes.allows(plan(text.format(*own))) for own in asked] == [False, False, True, False]
+
+
+@pytest.mark.parametrize(("picked", "leads"), [(0.19, False), (0.15, True)])
+def test_a_selection_of_branches_must_beat_the_whole_by_more_than_luck(picked, leads):
+    table = Table(slope=0)
+    table.propose(RIDGE.format(6, 64, 1.0), 0.2)
+    name = table.propose("ridge_head(pooled(image, 'mobilenet_v3', 6, 64, 3, 'max'), 'linear')", picked)
+    table.run()
+    assert (table.finals.champions(inf)[0].id == name) == (table.scheduler.leader.id == name) == leads
+
+
+def test_cached_features_are_not_shown_for_as_long_as_augmented_images():
+    text = "learner(image, global_avg_pool(mobilenet_v3(data, 2, 32, {})), augmentation='mirror', resolution=32)"
+    frozen, tuned = (Table(train=100).rungs.final(plan(text.format(tune)), 100).samples for tune in (1, 2))
+    assert (frozen, tuned) == (1000, 6000)
 
 
 @pytest.mark.parametrize("slope", [0.05, 0.4])

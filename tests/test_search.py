@@ -87,7 +87,9 @@ def test_children_start_from_their_parents_weights(search, fake, method, inherit
 
 def test_age_does_not_pass_for_merit(fake, tmp_path):
     """A line of neutral changes outscores a better network as measured, and must still lose to it."""
-    with gpnas.toolbox(data=shapes(9000, side=16), backbones=[], out=tmp_path / "run") as toolbox:
+    with gpnas.toolbox(
+        data=shapes(9000, side=16), backbones=[], out=tmp_path / "run", evaluation={"inherit": True}
+    ) as toolbox:
         text = "learner(image, global_max_pool(conv_block(data, 8)), 'muon', 1.0, 32, 'shift')"
         old, better = toolbox.parse(text), toolbox.parse(text.replace("data", "conv_block(data, 8)"))
         for step in range(16):

@@ -39,6 +39,8 @@ def stages(
 ) -> dict[Step, np.ndarray]:
     """What each step makes of a stack of working-size images, sources first."""
     values = {IMAGE: at_resolution(stack, candidate.recipe.resolution)}
+    for source in (step for end in candidate.inputs for step in end.walk() if step.params and not step.inputs):
+        values[source] = at_resolution(stack, int(dict(source.params)["resolution"]))
     for step in candidate.steps:
         values[step] = run_step(catalogue, step, [values[source] for source in step.inputs], states.get(step))
     return values

@@ -40,7 +40,7 @@ class Executor:
         self.workers = pool.size if self.timed else UNTIMED_WORKERS
         self.pending: dict[str, tuple[float, Order]] = {}  # by name, with its modelled end
         self.on_trial: Callable[[Trial], None] = lambda trial: None
-        self.head_start: Callable[[Order, int, int], float] = lambda order, samples, age: 1.0
+        self.head_start: Callable[[Order, Trial], float] = lambda order, trial: 1.0
         self._running: dict[Future[Done], Order] = {}
         self._now = 0.0  # in modelled work
         self._paces = dict.fromkeys(SCORERS, (1 / speed, 1.0))
@@ -120,7 +120,7 @@ class Executor:
         outcome: dict[str, Any]
         try:
             trained = done.unwrap()
-            outcome = {**vars(trained), "head_start": self.head_start(order, trained.samples, trained.age)}
+            outcome = vars(trained)
             if self.max_latency and trained.validation["latency"] > self.max_latency:
                 outcome = {**outcome, "error": f"{trained.validation['latency']:.3g} ms is over limits.latency"}
         except (TrialFailed, Interrupted) as failure:
@@ -129,6 +129,7 @@ class Executor:
         entry["candidate"] = {} if order.plan.branches and order.rung == SCREEN else order.plan.candidate.to_json()
         started, ended = (round(time - self.budget.zero, 3) for time in (done.started, done.ended))
         trial = Trial(**entry, rung=order.rung, started=started, ended=ended, cores=order.fidelity.cores, **outcome)
+        trial = trial if trial.error else replace(trial, head_start=self.head_start(order, trial))
         self.journal.append(trial)
         self._succeeded |= not trial.error
         self.on_trial(trial)

@@ -6,7 +6,9 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from math import inf
+from pathlib import Path
 from statistics import median
 from threading import Event
 from time import monotonic
@@ -33,6 +35,7 @@ from gpnas.spec.steps import probe_step, reads_labels
 from gpnas.tasks import TASKS
 from gpnas.training import backend
 from gpnas.training.builder import Builder, Network
+from gpnas.training.checkpoints import read_answers, read_weights, write
 from gpnas.training.cross_validation import cross_validate
 from gpnas.training.features import Features, Store
 from gpnas.training.forward import Forward
@@ -100,12 +103,6 @@ class JobRunner:
 
     def _ship(self, job: ShipJob) -> dict[str, Scores]:
         keras.config.set_dtype_policy("float32")
-        solver = Solver(self.store, job.plan, self._heed(None)) if job.plan.branches else None
-        if job.checkpoint or not solver:
-            weights, held_out = self._read(job.checkpoint)
-        else:
-            weights, _, held_out = self._fit_head(solver, Fidelity(job.images, 0, 0, cores=job.cores))
-        model, answers = self._model(job.plan, weights), [held_out] if held_out else []
 
         def each(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterable[Any]:
             def heeding(item: Any) -> Any:
@@ -116,15 +113,31 @@ class JobRunner:
             return threads.map(heeding, items)
 
         with ThreadPoolExecutor(job.cores) as threads:
-            if solver and job.tested:  # the front's closed forms then share each pass over the test images
-                outputs = solver.outputs(Head.from_weights(weights), "test", job.tested, job.cores, threads)
-                answers.append(Answers("test", outputs))
+            if job.factors:
+                pairs = zip(job.plan.members, job.factors, strict=True)
+                members = [self._restore(replace(job, plan=plan, checkpoint=name), threads) for plan, name in pairs]
+                model, answers = self.procedure.join(job.plan, members, list(job.factors.values()), job.tested, each)
+            else:
+                model, answers = self._restore(job, threads)
             model, scores = self.procedure.finish(job.plan, model, answers, job.tested, each)
         with atomic(job.folder) as unfinished:
             model.save(unfinished)
             (unfinished / GALLERY).write_text(json.dumps(self.procedure.illustrate(model)), encoding="utf-8")
             shutil.rmtree(job.folder, ignore_errors=True)  # an earlier ending's, which these scores are not of
         return scores
+
+    def _restore(self, job: ShipJob, threads: ThreadPoolExecutor) -> tuple[Model, list[Answers]]:
+        """With the answers that it need not be run for."""
+        solver = Solver(self.store, job.plan, self._heed(None)) if job.plan.branches else None
+        if job.checkpoint or not solver:
+            weights, held_out = read_weights(path := self._path(job.checkpoint)), read_answers(path)
+        else:
+            weights, _, held_out = self._fit_head(solver, Fidelity(job.images, 0, 0, cores=job.cores))
+        answers = [held_out] if held_out else []
+        if solver and job.tested:  # the front's closed forms then share each pass over the test images
+            outputs = solver.outputs(Head.from_weights(weights), "test", job.tested, job.cores, threads)
+            answers.append(Answers("test", outputs))
+        return self._model(job.plan, weights), answers
 
     def _train(self, job: TrainJob) -> Trained:
         marks, fidelity = [monotonic()], job.fidelity
@@ -152,11 +165,10 @@ class JobRunner:
                 samples = trainer.train(deadline, fidelity.samples)
                 marks.append(monotonic())
                 scores = trainer.validate()
-                # The saved model would give these again, unless it has more precision.
-                if fidelity.final and trainer.logits is not None and network.model.compute_dtype == "float32":
+                if fidelity.final and trainer.logits is not None:
                     answers = Answers("validation", trainer.logits)
         weights = network.model.get_weights()
-        self._write(job.checkpoint, weights, answers)
+        write(self._path(job.checkpoint), weights, answers, bool(folded) or network.model.compute_dtype == "float32")
         scores |= self._latency(job.plan, weights)
         marks.insert(3, marks[2] + trainer.tracing)
         phases = zip(("build", "prepare", "trace", "train", "score"), np.diff([*marks, monotonic()]), strict=True)
@@ -168,7 +180,7 @@ class JobRunner:
         solver, weights, smoothed = Solver(self.store, plan, self._heed(job.timeout)), None, {}
         if job.fidelity.final:
             weights, images, answers = self._fit_head(solver, job.fidelity)
-            self._write(job.checkpoint, weights, answers)
+            write(self._path(job.checkpoint), weights, answers)
         else:
             outputs = _finite(solver.held_out(self.unions, self.procedure.problem(images)))
             scale, smoothed[SMOOTH_ERROR] = self.procedure.read_outputs(FITTED, outputs)
@@ -212,10 +224,10 @@ class JobRunner:
 
     def _start(self, job: TrainJob, network: Network, features: Features, rng: np.random.Generator) -> float:
         """Set the first weights. Returns the share of the earlier training that they hold."""
-        if not job.start_from or not (self.context.checkpoints / f"{job.start_from}.npz").exists():
+        if not job.start_from or not self._path(job.start_from).exists():
             return 0.0
         source = self.builder.trainable_part(job.parent.plan) if job.parent else network
-        source.model.set_weights(self._read(job.start_from)[0])
+        source.model.set_weights(read_weights(self._path(job.start_from)))
         if not job.parent:
             return 1.0
 
@@ -225,14 +237,8 @@ class JobRunner:
 
         return inherit(network, source, job.parent.origins, batch, rng)
 
-    def _write(self, checkpoint: str, weights: list[np.ndarray], answers: Answers | None) -> None:
-        with atomic(self.context.checkpoints / f"{checkpoint}.npz", durable=True) as unfinished:
-            np.savez(unfinished, *weights, **({answers.split: answers.logits} if answers else {}))  # type: ignore[arg-type]
-
-    def _read(self, checkpoint: str) -> tuple[list[np.ndarray], Answers | None]:
-        with np.load(self.context.checkpoints / f"{checkpoint}.npz") as archive:
-            answers = (Answers(split, archive[split]) for split in ("validation", FITTED) if split in archive)
-            return [archive[name] for name in archive if name.startswith("arr_")], next(answers, None)
+    def _path(self, checkpoint: str) -> Path:
+        return self.context.checkpoints / f"{checkpoint}.npz"
 
     def _model(self, plan: Plan, weights: list[np.ndarray] | None) -> Model:
         """Built afresh in float32, so that it holds nothing of the training set-up."""

@@ -11,6 +11,7 @@ from gpnas.methods.genome import Genome
 from gpnas.registry import Catalogue
 from gpnas.search.objectives import Objectives
 from gpnas.search.trial import Trial
+from gpnas.spec.joined import JOINED
 from gpnas.tasks import TASKS
 
 
@@ -26,7 +27,7 @@ class Method(NamedTuple):
     read: Callable[[Catalogue], Callable[[str], Genome]] | None = None  # if it can go on from a journal's text
 
 
-TREES = tuple(gp.ROOTS.values())
+TREES = (*gp.ROOTS.values(), JOINED)
 METHODS = {
     "gp": Method("gp", gp.check, gp.make_toolbox, gp.evolve, TREES, pretrained=True, read=gp.read),
     "random": Method("gp", gp.check, gp.make_toolbox, gp.sample, TREES, pretrained=True, read=gp.read),

@@ -5,7 +5,7 @@ from math import inf
 
 from gpnas.execution.executor import Executor
 from gpnas.search.finals import Finals
-from gpnas.search.trial import FINAL, PLAYOFF, Order, Trial
+from gpnas.search.trial import FINAL, PLAYOFF, SCORERS, Order, Trial
 
 
 class Driver:
@@ -57,6 +57,7 @@ class Driver:
         """End the replay, and take in the journalled trials that it has not reached."""
         known, pending, self.replaying = self.scheduler.trials, self.executor.pending, False
         trials = [one for one in self.executor.journal.trials.values() if one.rung < rungs_below]
+        trials = [one for one in trials if one.scorer in SCORERS]  # a joined model is made afresh at each ending
         if trials := [one for one in trials if one.id not in known[one.rung] and one.name not in pending]:
             self.scheduler.recall(trials)
             self.scheduler.forget(self._is_lost)

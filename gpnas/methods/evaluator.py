@@ -50,6 +50,7 @@ class Evaluator:
         self._read_plan = lru_cache(maxsize=1024)(lambda text: self.plan(self.read(text).candidate()))
         self.scheduler = Scheduler(rungs, objectives, self.plan_of, 0.0 if rungs.epochs else settings.promote)
         self.finals = Finals(self.scheduler, cores, executor.pool.size, round)
+        self.finals.count = settings.champions
         self.driver = Driver(self.finals, executor, self._note)
         self.inheritance = Inheritance(self.scheduler, settings.inherit)
         self.entries: dict[str, Entry] = {}

@@ -38,6 +38,7 @@ RATES = {
     "layer_crossover": 0.5, "expanding_crossover": 0.1, "activation": 0.05, "optimizer": 0.05, "pretrained": 0.05,
     # Ours.
     "add_step": 0.08, "rescale": 0.15, "nudge": 0.6, "union_crossover": 0.5, "add_branch": 0.3, "remove_branch": 0.2,
+    "add_view": 0.2, "swap_backbone": 0.2, "take_chain": 0.5,
 }  # fmt: skip
 
 
@@ -160,6 +161,11 @@ def make_toolbox(settings: GpSettings, catalogue: Catalogue, evaluator: Evaluato
             evaluator.inheritance.claim(tree, trial.id)
         return trees
 
+    def take_chain(tree: Individual) -> tuple[Any, ...]:
+        """Closed forms try preprocessing far faster than trainings could."""
+        leader = evaluator.scheduler.leader
+        return operators.take_chain(tree, Individual(parse(pset, leader.expression)), pset) if leader else (tree,)
+
     guard, kinds = Guard(evaluator, is_modest), {entry.kind for entry in catalogue.values() if entry.family != FAMILY}
     bare = RIDGE not in pset.roots and not {"backbone", "layer"} <= kinds and "default" in settings.seeds
     further = _backbone_seeds(catalogue) if "default" in settings.seeds else []
@@ -178,6 +184,7 @@ def make_toolbox(settings: GpSettings, catalogue: Catalogue, evaluator: Evaluato
     populations.register_population(toolbox, starters, size, lambda _: toolbox.individual())
     toolbox.register("recovered", recovered)
     toolbox.register("select_parents", tools.selTournament, tournsize=2)
+    toolbox.register("take_chain", take_chain)
     _register_variation(toolbox, settings, catalogue, lambda vary: _for_plain_trees(guard(vary), as_genome))
     return toolbox
 
@@ -199,10 +206,8 @@ def evolve(settings: GpSettings, toolbox: base.Toolbox, least_offspring: int) ->
 
 def sample(settings: GpSettings, toolbox: base.Toolbox, least_offspring: int) -> None:
     """The control: the same first generation, then random trees in place of children."""
-    people, count = _first_generation(settings, toolbox, least_offspring), settings.offspring or least_offspring
-    while True:
-        toolbox.exchange(people)
-        people = [toolbox.individual(scorer) for scorer in toolbox.wanted() for _ in range(count)]
+    first = _first_generation(settings, toolbox, least_offspring)
+    populations.sample(toolbox, first, toolbox.individual, settings.offspring or least_offspring)
 
 
 def newcomers(settings: GpSettings) -> int:
@@ -231,7 +236,9 @@ def _register_variation(toolbox: base.Toolbox, settings: GpSettings, catalogue: 
 
     def drawn(group: Sequence[Any], tree: Individual) -> list[str]:
         idle = operators.FOR_LAYERS if scorer_of(tree) == CLOSED_FORM else operators.FOR_BRANCHES
-        return draw({names[operator]: rates[operator.__name__] for operator in group if operator not in idle})
+        own = {names[operator]: rates[operator.__name__] for operator in group if operator not in idle}
+        takes = group is operators.MUTATIONS and careful and scorer_of(tree) == GRADIENT and RIDGE in toolbox.pset.roots
+        return draw(own | ({"take_chain": rates["take_chain"]} if takes else {}))
 
     def mutate(tree: Individual) -> tuple[Any, ...]:
         own = {name: entry.weight for name, entry in users.items() if _root_for(entry) == tree.root.name}

@@ -27,7 +27,7 @@ class Guard:
         plan = self._vetted(individual, at_any_cost=at_any_cost)
         if plan is None or plan.id in self.proposed or plan.id in evaluator.entries:
             return False
-        if not evaluator.scheduler.allows(plan, at_any_cost):
+        if not evaluator.scheduler.passes.allows(plan, at_any_cost):
             return False
         self.proposed.add(plan.id)
         return True
@@ -74,7 +74,7 @@ class Guard:
             if not self.allowed(individual):
                 raise InvalidCandidate("it is larger than the method's settings allow")
             candidate = individual.candidate()
-            if not at_any_cost and not self.evaluator.scheduler.might_allow(candidate):
+            if not at_any_cost and not self.evaluator.scheduler.passes.might_allow(candidate):
                 return None
             return self.evaluator.vet(candidate, overload)
         except InvalidCandidate as error:

@@ -78,3 +78,11 @@ def generate_update(toolbox: base.Toolbox, done: Callable[[int], bool], wait: bo
         toolbox.update(toolbox.exchange(toolbox.generate(), wait))
         if done(generation):
             return
+
+
+def sample(toolbox: base.Toolbox, first: list[Any], draw: Callable[[str], Any], count: int) -> None:
+    """Random search, the control: the same first generation, and then fresh draws for each scorer, until BudgetSpent."""
+    people = first
+    while True:
+        toolbox.exchange(people)
+        people = [draw(scorer) for scorer in toolbox.wanted() for _ in range(count)]

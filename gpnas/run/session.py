@@ -31,6 +31,7 @@ from gpnas.methods.evaluator import Evaluator
 from gpnas.registry import Catalogue
 from gpnas.run import choice, shipping
 from gpnas.run.directory import Member, Result, RunDirectory
+from gpnas.run.joining import join_finalists
 from gpnas.run.named_backbones import fingerprint, named_backbones
 from gpnas.run.progress import Progress
 from gpnas.run.report import write_report
@@ -40,6 +41,7 @@ from gpnas.search.objectives import UNASKED, Objectives, default_objectives
 from gpnas.search.rungs import UNTIMED_WORK, Rungs
 from gpnas.search.trial import CLOSED_FORM, SCREEN, Trial
 from gpnas.spec.cost import Machine
+from gpnas.spec.joined import JOINED
 from gpnas.spec.plan import Planner
 from gpnas.spec.scores import FID_SECONDS
 from gpnas.tasks import TASKS
@@ -112,6 +114,7 @@ class Session(ExitStack):
             self.evaluator.evaluate_all(individuals := list(individuals))
             self.evaluator.driver.drain()
             self.evaluator.finals.among = set(map(self.evaluator.identify, individuals))
+            self.evaluator.finals.joins = False  # its front is of these individuals
         self.progress.stage("training the finalists")
         self.evaluator.driver.finish()
         self.progress.stage("saving and testing the front")
@@ -122,7 +125,9 @@ class Session(ExitStack):
         if self._first_model:
             self.pool.abandon(self._first_model.jobs)
         self.evaluator.recall()
-        front = self.shipper.collect(self.shipper.begin(self.evaluator.finals.contenders(), test=finished))
+        finals = self.evaluator.finals
+        joined = join_finalists(self.evaluator, self.shipper.data) if finished and finals.joins else None
+        front = self.shipper.collect(self.shipper.begin(finals.contenders(), finished, joined))
         self._count("saving and testing", monotonic() - began)
         result = self._result(front, finished)
         result.write()
@@ -288,6 +293,7 @@ class Session(ExitStack):
         )
         evaluator.left_out_seeds = self.decisions.left_out_seeds
         evaluator.read = self.method.read and self.method.read(self.chosen)
+        evaluator.finals.joins = settings.evaluation.join and JOINED in self.method.forms and not training.epochs
         if self.method.rank:
             evaluator.finals.rank = partial(self.method.rank, self.method_settings, objectives)
         self.callback(executor.abandon)

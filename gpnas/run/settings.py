@@ -21,6 +21,7 @@ from gpnas.tasks import TASKS
 from gpnas.training.jobs import BackendName, TrainingSettings
 
 DEFAULT_SECONDS = 600.0
+FIRST_DEFAULTS = {("evaluation", "inherit"): True, ("morphism", "controller"): "learned"}  # of those that have changed
 UNITS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 SPAN = r"(\d+(?:\.\d+)?)\s*(min|[smhd])\s*"
 
@@ -118,6 +119,11 @@ class Settings(Section):
         free: Any = dict.fromkeys(("time", "trials", "workers", "out", "weights", "plugins", "cluster"), True)
         free |= {"data": {"path", "cache_gib", "cross_validate_below"}, "evaluation": {"cache_gib"}}
         # Defaults are left out, so that a release can add a setting and still resume older runs.
-        given = {key: own for key, own in self.model_dump(exclude=free, exclude_defaults=True).items() if own != {}}
+        given = self.model_dump(exclude=free, exclude_defaults=True)
+        for (section, key), first in FIRST_DEFAULTS.items():
+            given.setdefault(section, {}).pop(key, None)
+            if (value := getattr(getattr(self, section), key)) != first:
+                given[section][key] = value
+        given = {key: own for key, own in given.items() if own != {}}
         given |= {f"{key}.{part}": own[part] for key, own in given.items() if isinstance(own, dict) for part in own}
         return {key: digest(value) for key, value in given.items()}

@@ -11,7 +11,9 @@ from gpnas.execution.pool import Done
 from gpnas.methods.evaluator import Evaluator
 from gpnas.run.directory import Member, RunDirectory
 from gpnas.run.estimates import cross_validated
+from gpnas.run.joining import Joined
 from gpnas.search.trial import CLOSED_FORM, SCREEN, Trial
+from gpnas.spec.joined import JOINED
 from gpnas.spec.scores import SMOOTH_ERROR, estimate
 from gpnas.training.jobs import ShipJob, TrialFailed
 
@@ -31,13 +33,17 @@ class Shipper:
     def __init__(self, run: RunDirectory, evaluator: Evaluator, data: Dataset) -> None:
         self.run, self.evaluator, self.executor, self.data = run, evaluator, evaluator.executor, data
 
-    def begin(self, contenders: Sequence[Trial], test: bool) -> Shipment:
+    def begin(self, contenders: Sequence[Trial], test: bool, joined: Joined | None = None) -> Shipment:
         evaluator, rungs, jobs = self.evaluator, self.evaluator.rungs, {}
         saved = {one.name: self.executor.weights(one).exists() for one in contenders}
         plans = [(one, evaluator.plan_of(one)) for one in contenders if saved[one.name] or one.scorer == CLOSED_FORM]
         tested = min((rungs.tested(plan) for _, plan in plans), default=0) * test
+        cores = evaluator.finals.lanes
+        if joined:  # the slowest goes first
+            job = ShipJob(joined.plan, "", self.run.models / joined.trial.name, tested, cores, factors=joined.factors)
+            jobs[self.executor.pool.submit("ship", job)] = joined.trial
         for trial, plan in sorted(plans, key=lambda pair: -pair[1].cost.per_prediction):
-            folder, cores = self.run.models / trial.name, evaluator.finals.lanes
+            folder = self.run.models / trial.name
             job = ShipJob(plan, trial.name * saved[trial.name], folder, tested, cores, trial.images)
             jobs[self.executor.pool.submit("ship", job)] = trial
         return Shipment(jobs, test)
@@ -57,6 +63,11 @@ class Shipper:
                 # The latency that passed the limit and won the place stands; a second timing would only add noise.
                 kept = {name: value for name, value in trial.validation.items() if name != SMOOTH_ERROR}
                 shipped.append(replace(trial, validation={**kept, **scores["validation"]}))
+                if trial.scorer == JOINED and trial.name not in self.executor.journal.trials:
+                    numbers = {
+                        name: own for name, own in shipped[-1].validation.items() if isinstance(own, int | float)
+                    }
+                    self.executor.journal.append(replace(trial, validation=numbers))
                 tests[trial.name] = scores.get("test", {})
         except BaseException:
             self.executor.pool.abandon(shipment.jobs)

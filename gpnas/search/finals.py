@@ -13,7 +13,7 @@ from gpnas.spec.branches import Pass
 
 FINAL_SHARE = 0.6  # of a time budget, at most
 MAX_LANES = 4  # cores that one training can keep busy
-CLOSE_CALL = 1.25  # times the leader's forecast
+CLOSE_CALL, USEFUL_MEMBER = 1.25, 2.0  # times the leader's forecast: to win, and to be worth joining
 BEST_WEIGHT = 12  # the best model's error counts as if it held for this much more log size
 MARGIN = 0.02  # of the time, against a machine that slows down
 EFFICIENCY = 0.8  # of the cores, where a few jobs must all end
@@ -34,6 +34,8 @@ class Finals:
         self.playoff, self.final = PLAYOFF + 2 * round, FINAL + 2 * round
         self.among: set[str] | None = None  # a user's own loop names its last population
         self.rank: Callable[[Sequence[Trial]], list[Trial]] = self.objectives.rank  # for `training.completed`
+        self.count: int | None = None  # of the champions, if the user gave it
+        self.joins = False  # whether the best finalists may be shipped as one model too
         self.pace = dict.fromkeys(SCORERS, 1.0)  # seconds for a unit of work
         self._champions: list[Trial] = []
         self._smaller: list[Trial] = []  # ordered so far
@@ -58,12 +60,16 @@ class Finals:
         work = max(1, round(room / self.pace[SCORERS[0]])) if seconds < inf else self.rungs.work
         fitting = [one for one in pool if self._least(one) <= room] or sorted(pool, key=self._least)[:1]
         ranked = self.scheduler.ranked(fitting, work)
+        if self.count:
+            return ranked[: self.count]
         others = [one for one in ranked if kind_of(one) != kind_of(ranked[0])]
         if self.teams > 1 or not others or not self.objectives.led_by_error or (self.rungs.timed and self.workers < 2):
             return ranked[: self.teams]
         proven = kind_of(min(ranked, key=lambda one: forecast(one, 0)))
         rivals = [one for one in others if kind_of(one) == proven]
-        rivals += [one for one in others[:1] if forecast(one, work) <= CLOSE_CALL * forecast(ranked[0], work)]
+        idle = self.joins and self._seconds(ranked[0], work) <= room / 2  # the leader has no use for that half
+        bar = (USEFUL_MEMBER if idle else CLOSE_CALL) * forecast(ranked[0], work)
+        rivals += [one for one in others[:1] if forecast(one, work) <= bar]
         return [ranked[0], *(one for one in rivals[:1] if self._least(ranked[0]) + self._least(one) <= room / 2)]
 
     def ask(self, seconds: float) -> Order | None:
@@ -89,7 +95,7 @@ class Finals:
         for one in (one for one in self._champions if not self._has(one, self.final)):
             # On small data there is no other way to a model of all the images.
             if spare * self.lanes >= self._seconds(one, 0) / 2 or (self.rungs.folds and one is self._champions[0]):
-                return self._order(one, self.final, self._work(one, spare), spare, self.lanes)
+                return self._order(one, self.final, self._work(one, self._share(one, spare)), spare, self.lanes)
         return None
 
     def completion(self, trial: Trial, seconds: float, count: int = 1) -> Order | None:
@@ -110,6 +116,11 @@ class Finals:
         smaller = [] if finished else [*champions[1:], *(one.trial for one in self._planned(champions, inf, FRONT))]
         waiting = [*champions[:1], *smaller]
         return [*self.objectives.front(list(best.values())), *(one for one in waiting if one.id not in best)]
+
+    def finalists(self) -> list[Trial]:
+        """Each that this stage has finished, in any round, best first."""
+        ranked = self.objectives.rank(self._finished(rung for rung in self.scheduler.trials if rung >= PLAYOFF))
+        return self.objectives.rank(list({trial.id: trial for trial in reversed(ranked)}.values()))
 
     def _pool(self, everyone: bool = False) -> list[Trial]:
         latest = self.scheduler.latest
@@ -161,6 +172,12 @@ class Finals:
         fidelity = replace(fidelity, seconds=max(1.0, seconds) if seconds < inf else None, cores=cores)
         return self.scheduler.order(trial, rung, fidelity)
 
+    def _share(self, champion: Trial, seconds: float) -> float:
+        """Of champions that run on the same cores, each has an equal share, and what the others cannot use."""
+        others = [one for one in self._champions if one is not champion and self.teams == 1 and seconds < inf]
+        used = sum(self._seconds(one, self._work(one, seconds)) for one in others) / self.lanes
+        return max(seconds / (1 + len(others)), seconds - used)
+
     def _work(self, trial: Trial, seconds: float) -> float:
         return max(1.0, seconds) * self.lanes / self.pace[trial.scorer] if seconds < inf else self.rungs.work
 
@@ -174,8 +191,8 @@ class Finals:
         return self._seconds(trial, 0) + self.rungs.shipping(self.plan_of(trial)) * self.pace[trial.scorer]
 
     def _shipping(self, trials: Sequence[Trial], seconds: float) -> float:
-        distinct, paid, total = {one.id: one for one in trials}, set[Pass](), 0.0
-        for one in distinct.values():
+        distinct, paid, total = list({one.id: one for one in trials}.values()), set[Pass](), 0.0
+        for one in [*distinct, *distinct[: 2 * self.joins]]:
             plan = self.plan_of(one)
             work = self.rungs.shipping(plan) - self.rungs.tested(plan) * shared_work(plan, paid)
             total += work * self.pace[one.scorer]

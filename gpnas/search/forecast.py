@@ -6,7 +6,8 @@ from math import exp, expm1, log, sqrt
 
 from gpnas.search.objectives import Objectives
 from gpnas.search.rungs import GROWTH, REPEATS, Rungs
-from gpnas.search.trial import CLOSED_FORM, PLAYOFF, Entry, Order, Trial
+from gpnas.search.trial import CLOSED_FORM, PLAYOFF, SCREEN, Entry, Order, Trial
+from gpnas.spec.branches import is_selective
 from gpnas.spec.plan import Plan
 from gpnas.spec.scores import ERRORS
 
@@ -36,7 +37,7 @@ class Forecast:
     def learn(self, earlier: Trial, later: Trial) -> None:
         """From two trials of one candidate."""
         if (grown := self._growth(self.plan_of(later), _amount(earlier), _amount(later))) > 0:
-            before, after = (self.objectives.error(one) + 1 / _scored(earlier) for one in (earlier, later))
+            before, after = (self._error(one) + 1 / _scored(earlier) for one in (earlier, later))
             self._fallen[kind_of(later)] += log(before / after)
             self._grown[kind_of(later)] += grown
 
@@ -50,25 +51,39 @@ class Forecast:
             else:  # each fold starts afresh, so a short final may score worse than the search did
                 reach = max(1, final.samples // (rungs.folds + 1)) + _amount(trial) * (not rungs.folds)
             self._ahead[key] = self._growth(plan, _amount(trial), reach) * bool(work and not rungs.epochs)
-        error = self.objectives.error(trial)
+        error = self._error(trial)
         if self.objectives.error_name in ERRORS:
             error += sqrt((error * (1 - error) + 1 / _scored(trial)) / _scored(trial))
         return error * exp(-self.slope(trial) * self._ahead[key])
 
-    def head_start(self, order: Order, samples: int, age: int) -> float:
-        """How many times its error would have been, had it started from scratch and trained for its rung's length."""
-        if order.rung >= PLAYOFF or order.plan.branches:
+    def head_start(self, order: Order, trial: Trial) -> float:
+        """How many times its error would have been, had it started from scratch and trained for its rung's length.
+
+        Or in closed form, had it not been the luckiest of many selections of branches: that is about a standard error.
+        """
+        samples, age, error = trial.samples, trial.age, self.objectives.error(trial)
+        if order.rung >= PLAYOFF:
             return 1.0
+        if order.plan.branches:
+            if trial.origin == "seed" or not is_selective(order.plan.branches) or not 0 < error < 1:
+                return 1.0
+            screened = self.rungs.fidelity(order.plan, SCREEN).images
+            return round(1 + sqrt((1 - error) / error * screened) / trial.images, 4)
         usual = min(samples, self.rungs.fidelity(order.plan, order.rung).samples)
         if not age and samples <= usual + order.plan.candidate.recipe.batch_size:
             return 1.0
         return round(exp(order.slope * self._growth(order.plan, usual, age + samples)), 4)
+
+    def _error(self, trial: Trial) -> float:
+        """A training's head start is in its age, which the curve counts."""
+        return self.objectives.error(trial.on_merit() if trial.scorer == CLOSED_FORM else trial)
 
     def _growth(self, plan: Plan, amount: float, more: float) -> float:
         """In log images, or for a training in log samples that are still worth something."""
         if plan.branches:
             return log(more / amount)
         most = self.rungs.sizes["train"] * REPEATS / (GROWTH if plan.candidate.recipe.augmentation == "none" else 1)
+        most = self.rungs.sizes["train"] * REPEATS / GROWTH * plan.views / 2 if plan.frozen else most
         return log(expm1(-more / most) / expm1(-amount / most)) * (1 + min(plan.depth, DEEP)) / (1 + DEEP)
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from math import ceil, sqrt
 
-from gpnas.search.trial import FINAL, PROMOTED, SCREEN
+from gpnas.search.trial import FINAL, PLAYOFF, PROMOTED, SCREEN
 from gpnas.spec.fidelity import Fidelity
 from gpnas.spec.plan import CHUNK, Plan
 from gpnas.spec.tasks import Task
@@ -45,7 +45,7 @@ class Rungs:
         least, whole = GROWTH * SCREEN_IMAGES, self.scored("validation")
         if not self.timed or whole <= 2 * least:
             return whole
-        return min(whole, CHUNK * ceil(least * max(1, sqrt(self.work / UNTIMED_WORK)) / CHUNK))
+        return min(whole, CHUNK * ceil(least * max(1, sqrt(sqrt(self.work / UNTIMED_WORK))) / CHUNK))
 
     def tested(self, plan: Plan) -> int:
         """A timed run samples a test split that is over twice what a promotion scores."""
@@ -89,6 +89,7 @@ class Rungs:
         per_sample = cost.per_sample(plan.candidate.recipe.batch_size)
         images = max(least, self._images(plan, self.fitted, work / (cost.prepare + SHOWINGS * per_sample)))
         epochs = REPEATS * (FINAL + 1) * max(1, sqrt(sqrt(work / UNTIMED_WORK)))
+        epochs = REPEATS / GROWTH * plan.views if plan.frozen else epochs  # cached features have no other augmentation
         useful = epochs * min(images, self.fitted) * (self.folds or 1)
         samples = min(max(work - images * cost.prepare, work / GROWTH) / per_sample, useful)
         return Fidelity(images, ceil(samples), validation, final=True)
@@ -115,7 +116,8 @@ class Rungs:
         steps = LEAST_STEPS * min(plan.candidate.recipe.batch_size, self.sizes["train"]) * (not plan.branches)
         least = self.modelled(plan, replace(self.fidelity(plan, SCREEN), samples=steps)) - plan.cost.setup
         whole = (self.fitted + self.tested(plan)) * plan.cost.prepare * bool(self.folds)
-        return max(least / (self.allowance(PROMOTED) + SPARE_WORK), whole / (self.work + SPARE_WORK))
+        room = max(self.allowance(PROMOTED) + SPARE_WORK, self.allowance(PLAYOFF) / 2 * bool(plan.branches))
+        return max(least / room, whole / (self.work + SPARE_WORK))
 
     def strain(self, plan: Plan) -> float:
         """Above 1, the final cannot give it the samples that a network of the right size would get."""

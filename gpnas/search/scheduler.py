@@ -7,11 +7,10 @@ from itertools import chain, groupby, zip_longest
 
 from gpnas.search.forecast import Forecast, kind_of
 from gpnas.search.objectives import Objectives
+from gpnas.search.passes import PassCredit
 from gpnas.search.rungs import GROWTH, Rungs
 from gpnas.search.trial import CLOSED_FORM, PLAYOFF, PROMOTED, SCORERS, SCREEN, Entry, Order, Trial, scorer_of
-from gpnas.spec.branches import Pass, branches_of
-from gpnas.spec.candidate import Candidate
-from gpnas.spec.cost import SETUP_PER_PASS
+from gpnas.spec.branches import Pass
 from gpnas.spec.fidelity import Fidelity
 from gpnas.spec.morphisms import Parent
 from gpnas.spec.plan import Plan
@@ -38,33 +37,19 @@ class Scheduler:
         self._counts: Counter[tuple[str, int]] = Counter()  # by scorer and rung
         self._spent: defaultdict[tuple[str, int], float] = defaultdict(float)
         self._prepared: Counter[Pass] = Counter()  # images
-        self._allowed: set[Pass] = set()
-        self._credit = rungs.allowance(SCREEN)
-
-    def allows(self, plan: Plan, regardless: bool = False) -> bool:
-        """Whether a child may have the passes that it needs. New ones get as much work as the cheap solves have had."""
-        if new := plan.passes.keys() - self._allowed:
-            images = self.rungs.fidelity(plan, SCREEN).images
-            work = sum(own.setup + images * own.seconds for one, own in plan.passes.items() if one in new)
-            if work > self._credit and not regardless:
-                return False
-            self._allowed, self._credit = self._allowed | new, self._credit - work
-        return True
-
-    def might_allow(self, candidate: Candidate) -> bool:
-        """A quick no, before the candidate is planned."""
-        passes = {branch.origin for branch in branches_of(candidate)} - self._allowed
-        return not passes or self._credit >= SETUP_PER_PASS * sum(bool(one.backbone) for one in passes)
+        self.passes = PassCredit(rungs)
+        self.leader: Trial | None = None  # the closed form with the best screening, whatever it costs
 
     def grant(self, plan: Plan) -> None:
         """Its passes are free to all."""
-        self._allowed |= plan.passes.keys()
+        self.passes.allowed |= plan.passes.keys()
 
     def propose(
         self, entry: Entry, plan: Plan, start: Trial | None = None, parent: Parent | None = None, stretch: float = 1.0
     ) -> None:
         self.grant(plan)
-        self._credit += plan.cost.step * bool(plan.branches)
+        if plan.branches:
+            self.passes.earn(plan)
         fidelity = self.rungs.fidelity(plan, SCREEN, stretch)
         self.queues[entry.scorer].append(Order(entry, plan, SCREEN, fidelity, start, parent))
 
@@ -88,10 +73,12 @@ class Scheduler:
         """`seconds` is what it really took, where the clock may have a say."""
         if (order := self.running.pop(trial.name, None)) and seconds is not None:
             self._spent[trial.scorer, trial.rung] += seconds - order.work
-            if trial.scorer == CLOSED_FORM and trial.rung == SCREEN and trial.origin != "seed":
-                self._credit -= (seconds - order.work) * (order.work > 2 * order.plan.cost.step)  # it had a new pass
+            self.passes.settle(trial.id, seconds - order.work)
         if self._record(trial) and len(self.shortlists[trial.scorer]) > self._kept[trial.scorer] + SHORTLIST:
             self._prune(trial.scorer, self.ranked)
+        if trial.scorer == CLOSED_FORM and trial.rung == SCREEN and not trial.error:
+            self.leader = min(filter(None, (self.leader, trial)), key=lambda one: self.objectives.error(one.on_merit()))
+            self.passes.proven = {one.source for one in self.plan_of(self.leader).passes}
 
     def recall(self, trials: Iterable[Trial]) -> None:
         """Take in trials that were never asked for. The many are sifted without their plans, which are slow to make."""
@@ -99,7 +86,7 @@ class Scheduler:
             self._counts[trial.scorer, trial.rung] += self._record(trial) and trial.rung == PROMOTED
         if len(self.shortlists[CLOSED_FORM]) > self._kept[CLOSED_FORM] + SHORTLIST:
             self._prune(CLOSED_FORM, self.objectives.rank)
-        self._allowed.update(*(self.plan_of(trial).passes for trial in self.shortlist(CLOSED_FORM)))
+        self.passes.allowed.update(*(self.plan_of(trial).passes for trial in self.shortlist(CLOSED_FORM)))
 
     def forget(self, lost: Callable[[Trial], bool]) -> None:
         """Nothing more is built on these."""

@@ -6,7 +6,7 @@ from typing import Any
 from gpnas.spec.fidelity import Fidelity
 from gpnas.spec.morphisms import Parent
 from gpnas.spec.plan import Plan
-from gpnas.spec.scores import ERRORS, LOSSES, Scores
+from gpnas.spec.scores import ERRORS, LOSSES, SMOOTH_ERROR, Scores
 
 SCREEN, PROMOTED, PLAYOFF, FINAL = range(4)
 SCORERS = CLOSED_FORM, GRADIENT = "closed-form", "gradient"
@@ -47,7 +47,7 @@ class Trial(Entry):
     images: int = 0
     samples: int = 0
     age: int = 0  # samples of earlier training, its own or its ancestors', in the weights that it began with
-    head_start: float = 1.0  # a fitness has its error times this, so that age does not pass for merit
+    head_start: float = 1.0  # a fitness has its error times this, so that age or luck does not pass for merit
     seconds: dict[str, float] = field(default_factory=dict)
     cores: int = 1
     right: str = ""  # see scoring.optimism
@@ -58,7 +58,7 @@ class Trial(Entry):
 
     @property
     def has_weights(self) -> bool:
-        return not self.error and (self.scorer == GRADIENT or self.rung >= PLAYOFF)
+        return not self.error and (self.scorer == GRADIENT or (self.scorer == CLOSED_FORM and self.rung >= PLAYOFF))
 
     def on_merit(self) -> Trial:
         """With its head start taken out of its scores."""
@@ -66,7 +66,7 @@ class Trial(Entry):
             return self
         scores, factor = dict(self.validation), self.head_start
         scores |= {name: max(0.0, 1 - factor * (1 - scores[name])) for name in ERRORS.values() if name in scores}
-        scores |= {name: factor * scores[name] for name in LOSSES if name in scores}
+        scores |= {name: factor * scores[name] for name in (*LOSSES, SMOOTH_ERROR) if name in scores}
         return replace(self, validation=scores)
 
 

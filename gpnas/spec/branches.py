@@ -1,6 +1,8 @@
 """A closed-form candidate is a set of frozen branches under a ridge head."""
 
 from functools import lru_cache
+from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 from gpnas.spec.candidate import Candidate, Layer, Params, Recipe, Step
@@ -58,3 +60,9 @@ def branches_of(candidate: Candidate) -> tuple[Branch, ...]:
             origin = Pass(origin.source, layer.op, int(params["resolution"]))
         values.append(Branch(origin, int(params.get("stage", stage)), str(params.get("pooling", ""))))
     return tuple(values[number] for number in candidate.layers[-2].inputs)
+
+
+def is_selective(branches: tuple[Branch, ...]) -> bool:
+    """Whether it picks among a backbone's branches, rather than take every pooling of a run of stages."""
+    runs = ([one.stage for one in own] for origin, own in groupby(branches, itemgetter(0)) if origin.backbone)
+    return any(len(stages) < (stages[-1] - stages[0] + 1) * len(POOLINGS) for stages in runs)

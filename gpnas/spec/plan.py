@@ -34,7 +34,7 @@ LabelProbe = Callable[[str, Params, tuple[Shape, ...]], bool]
 CACHEABLE_FAMILIES = ("pooling", "branch")
 CHUNK = 64  # images are prepared and cached this many at a time
 MAX_VALUES = 1 << 22  # in any one image or feature map; past it a batch would not fit in memory
-MAX_UNION = 24_576  # features; likewise for the images that a ridge head is solved on at once
+MAX_UNION = 40_960  # features; likewise for the images that a ridge head is solved on at once
 
 
 class PassPlan(NamedTuple):
@@ -61,6 +61,7 @@ class Plan:
     supervised: bool = False  # a step is fitted on labels
     branches: tuple[Branch, ...] = ()  # only if it is scored in closed form
     passes: dict[Pass, PassPlan] = field(default_factory=dict)
+    members: tuple[Plan, ...] = ()  # only if it is joined
 
     @property
     def feeds(self) -> list[int]:

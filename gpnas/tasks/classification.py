@@ -24,16 +24,18 @@ from gpnas.errors import UserError, logger
 from gpnas.runtime.labeller import Labeller
 from gpnas.scoring.head import fit_head
 from gpnas.scoring.ridge import Problem
+from gpnas.spec.candidate import Step
+from gpnas.spec.joined import inputs_in, step_in
 from gpnas.spec.plan import CHUNK, Plan
 from gpnas.spec.scores import Scores
 from gpnas.spec.tasks import Task
-from gpnas.training.calibration import Calibration, read_ridge
+from gpnas.training.calibration import Calibration, logits_of, read_ridge
 from gpnas.training.clinical import report
 from gpnas.training.jobs import TrialFailed
 from gpnas.training.metrics import class_means, score
 from gpnas.training.model import INDEX, Model, to_score
 from gpnas.training.procedure import Answers, Map, Procedure, TrainStep
-from gpnas.types import Outcome
+from gpnas.types import Outcome, State
 
 if TYPE_CHECKING:
     import keras
@@ -157,6 +159,37 @@ class Classification(Procedure):
         self._held_out = split, fit.apply(held_out)
         scores = {"validation": self._report(plan, model, *self._held_out)}
         return model, scores if test is None else {**scores, "test": self._report(plan, model, "test", fit.apply(test))}
+
+    def join(
+        self, plan: Plan, members: list[tuple[Any, list[Answers]]], factors: list[float], tested: int, each: Map
+    ) -> tuple[Model, list[Answers]]:
+        import keras
+
+        from gpnas.training.builder import call
+
+        whole, models = plan.candidate, [model for model, _ in members]
+        inputs, states, terms = dict[int, Any](), dict[Step, State](), []
+        for model, factor in zip(models, factors, strict=True):
+            network, places = model.network, inputs_in(whole, model.candidate)
+            inputs = {at: keras.Input(own.shape[1:]) for at, own in zip(places, network.inputs, strict=True)} | inputs
+            logits = call(keras.Model(network.input, network.layers[-1].input), [inputs[at] for at in places])
+            terms.append(keras.layers.Rescaling(factor)(logits))
+            states |= {step_in(whole, model.candidate, step): state for step, state in model.states.items()}
+        ordered, output = [inputs[at] for at in sorted(inputs)], keras.layers.Softmax()(keras.layers.Add()(terms))
+        network = keras.Model(ordered if len(ordered) > 1 else ordered[0], output)
+        known = [dict(answers) for _, answers in members]
+        held = FITTED if FITTED in known[0] else "validation"
+        counts = {held: min((len(own[held]) for own in known if held in own), default=self.data.size(held))}
+
+        def summed(split: str, count: int) -> Answers:
+            parts = (
+                own[split] if split in own else logits_of(self.over(model.probabilities, split, count, each))
+                for model, own in zip(models, known, strict=True)
+            )
+            return Answers(split, np.tensordot(factors, [part[:count] for part in parts], 1))
+
+        answers = [summed(split, count) for split, count in (counts | {"test": tested}).items() if count]
+        return replace(models[0], network=network, candidate=whole, states=states), answers
 
     def illustrate(self, model: Classifier) -> list[Figure]:
         """Mistakes never come from the test split, so that looking at them cannot spoil it."""

@@ -21,7 +21,7 @@ class Calibration(NamedTuple):
         """
         from scipy.optimize import minimize  # slow to import, and only a worker needs it
 
-        logits, shares = _logits(probabilities), np.log(np.maximum(counts, 1) / counts.mean())
+        logits, shares = logits_of(probabilities), np.log(np.maximum(counts, 1) / counts.mean())
         doubt = 1 / (len(labels) + 2)
 
         def loss(guess: np.ndarray) -> float:
@@ -33,7 +33,7 @@ class Calibration(NamedTuple):
         return cls(float(np.exp(log_scale)), restored * shares)
 
     def apply(self, probabilities: np.ndarray) -> np.ndarray:
-        return np.exp(log_softmax(self.scale * _logits(probabilities) + self.offsets, axis=1)).astype(np.float32)
+        return np.exp(log_softmax(self.scale * logits_of(probabilities) + self.offsets, axis=1)).astype(np.float32)
 
 
 def read_ridge(outputs: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarray]:
@@ -56,5 +56,5 @@ def read_ridge(outputs: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarr
     return float(scale), errors
 
 
-def _logits(probabilities: np.ndarray) -> np.ndarray:
+def logits_of(probabilities: np.ndarray) -> np.ndarray:
     return np.log(np.maximum(probabilities, np.finfo(np.float32).tiny), dtype=np.float64)

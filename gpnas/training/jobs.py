@@ -109,6 +109,7 @@ class ShipJob:
     tested: int  # images of the test split
     cores: int = 1
     images: int = 0  # a closed form that has no checkpoint is fitted on these
+    factors: dict[str, float] = field(default_factory=dict)  # of a joined model: by each member's checkpoint
 
 
 @dataclass(frozen=True)

@@ -119,6 +119,12 @@ class Procedure(ABC):
         """The factor that makes logits of a ridge head's held-out outputs, and their smoothed error."""
         raise NotImplementedError
 
+    def join(
+        self, plan: Plan, members: list[tuple[Any, list[Answers]]], factors: list[float], tested: int, each: Map
+    ) -> tuple[Model, list[Answers]]:
+        """One model of several, with its held-out and test answers. Each member comes with those that it has."""
+        raise NotImplementedError
+
     def assemble(self, network: Network) -> Model:
         from gpnas.training.features import Features
 

@@ -12,7 +12,7 @@ from typing import Any
 from deap import gp
 from deap.gp import PrimitiveTree as Tree
 
-from gpnas.spec.branches import UNION
+from gpnas.spec.branches import POOLED, UNION
 from gpnas.trees.generator import Nodes, generate, generate_under, grow, is_backbone, pick, wrap, wrappers
 from gpnas.trees.parser import constant
 from gpnas.trees.space import BRANCHES, IMAGES, TENSORS, Space
@@ -200,6 +200,26 @@ def add_branch(tree: Tree, pset: Space) -> tuple[Tree]:
     return (tree,)
 
 
+def add_view(tree: Tree, pset: Space) -> tuple[Tree]:
+    """Join a copy of a branch with one more preprocessing step. A step that loses alone may still add something."""
+    if place := _pick(tree, lambda node: node.name == POOLED and node.ret is BRANCHES):
+        _join(tree, add_step(Tree(tree[place]), pset)[0], pset)
+    return (tree,)
+
+
+def swap_backbone(tree: Tree, pset: Space) -> tuple[Tree]:
+    """Give one branch another backbone."""
+    return _change("backbone", tree, pset)
+
+
+def take_chain(tree: Tree, donor: Tree, pset: Space) -> tuple[Tree]:
+    """Give a tree that trains the preprocessing of one of the donor's backbones, in place of its own."""
+    place = _pick(donor, lambda node: node.name == POOLED and node.ret is BRANCHES)
+    if place and tree.root.arity and (chain := _arguments(donor, place)[0])[0].arity:
+        tree[tree.searchSubtree(1)] = chain
+    return (tree,)
+
+
 def remove_branch(tree: Tree, pset: Space) -> tuple[Tree]:
     """Keep one side of a union."""
     if place := _pick(tree, lambda node: node.name == UNION and node.ret is BRANCHES):
@@ -224,10 +244,10 @@ MATINGS = (
 )
 MUTATIONS = (
     insert, insert_modify, ephemeral, uniform, shrink, swap_layer, remove_layer, add_layer,
-    activation, optimizer, pretrained, add_step, rescale, nudge, add_branch, remove_branch,
+    activation, optimizer, pretrained, add_step, rescale, nudge, add_branch, remove_branch, add_view, swap_backbone,
 )  # fmt: skip
 # Those that have nothing to act on under the other root, or would only lengthen its text.
-FOR_BRANCHES = (union_crossover, add_branch, remove_branch)
+FOR_BRANCHES = (union_crossover, add_branch, remove_branch, add_view, swap_backbone)
 FOR_LAYERS = (
     layer_crossover, expanding_crossover, swap_layer, remove_layer, add_layer, activation, optimizer, pretrained,
     rescale, insert_modify,

@@ -5,6 +5,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from gpnas.errors import UserError
+from gpnas.spec.joined import JOINED
 from gpnas.trees.parser import split
 
 
@@ -26,7 +27,12 @@ def seed_text(source: str) -> str:
 
 
 def read_seeds(source: str) -> list[ast.expr]:
-    return split(seed_text(source))
+    """A joined model stands for its members."""
+    return [
+        member
+        for tree in split(seed_text(source))
+        for member in (tree.args if isinstance(tree, ast.Call) and ast.unparse(tree.func) == JOINED else ()) or [tree]
+    ]
 
 
 def for_backbone(name: str, stages: int) -> str:

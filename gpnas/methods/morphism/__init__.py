@@ -189,6 +189,8 @@ def make_toolbox(settings: MorphismSettings, catalogue: Catalogue, evaluator: Ev
 def evolve(settings: MorphismSettings, toolbox: base.Toolbox, least_offspring: int) -> None:
     """Runs until the evaluator raises BudgetSpent. The paper's chain is a population of one, with one child."""
     people, chain = toolbox.population(), settings.selection == "paper"
+    if settings.search == "random":
+        return populations.sample(toolbox, people, lambda _: toolbox.individual(), least_offspring)
     sizes = (1, 1) if chain else (settings.population, settings.offspring or least_offspring)
     mating = 0 if chain or len(people) < 2 else settings.mating
     populations.mu_plus_lambda(toolbox, people, {GRADIENT: sizes}, mating, wait=chain)

@@ -14,6 +14,9 @@ CAP_RATIO, THRESHOLD_SHARE, UNIT_SHARE, ANNEALED_SHARE = 30e6 / 373_834, 2 / 3, 
 
 
 class MorphismSettings(Section):
+    search: Literal["evolution", "random"] = Field(
+        default="evolution", description="`random` is the control: the same first generation, and then fresh draws."
+    )
     selection: Literal["nsga2", "paper"] = Field(
         default="nsga2", description="`nsga2` keeps a population; `paper` follows a single chain."
     )
@@ -33,7 +36,10 @@ class MorphismSettings(Section):
     learning_rate: PositiveFloat = Field(default=1.0, description="A multiple of the optimizer's default.")
     batch_size: PositiveInt = Field(default=64, description="Of every network.")
     pretraining: PositiveFloat = Field(default=1.0, description="The first networks train this many times as long.")
-    controller: Literal["learned", "random"] = Field(default="learned", description="`random` is its control.")
+    controller: Literal["learned", "random"] = Field(
+        default="random",
+        description="How edits are chosen. `learned` is the paper's, and has shown no gain in minutes.",
+    )
     self_editing: bool = Field(default=True, description="Let the controller grow and prune itself.")
     controller_rate: tuple[PositiveFloat, PositiveFloat] = Field(
         default=(5e-3, 1e-4), description="Its learning rate before and after annealing."

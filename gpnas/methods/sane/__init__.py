@@ -24,6 +24,7 @@ from gpnas.spec.candidate import Candidate
 from gpnas.spec.morphisms import Morph
 
 AUGMENTATIONS = ("flip", "shift", "mirror", "dihedral")  # of the first classifiers, since a flip may change the class
+RANDOM_MUTATIONS = 1, 12
 
 
 class Individual(Genome):
@@ -73,6 +74,13 @@ class Sane:
     def individual(self) -> Individual:
         return self._new(self.starters[0].body)
 
+    def draw(self) -> Individual:
+        """One of the first networks, after a random number of mutations."""
+        individual = self._new(random.choice(self.starters).body)
+        for _ in range(random.randint(*RANDOM_MUTATIONS)):
+            self.mutate(individual)
+        return individual.born("random")
+
     def mutate(self, individual: Individual) -> tuple[Individual]:
         """The chances are independent. The guard draws again if none came up."""
         for name in [name for name, rate in self.rates.items() if random.random() < rate]:
@@ -107,6 +115,7 @@ def make_toolbox(settings: SaneSettings, catalogue: Catalogue, evaluator: Evalua
         toolbox.register(name, getattr(method, name))
     starters, size = method.starters, max(settings.initial, len(method.starters))
     populations.register_population(toolbox, starters, size, lambda at: toolbox.clone(starters[at % len(starters)]))
+    toolbox.register("draw", guard.draw, method.draw)
     toolbox.register("mutate", guard(method.mutate))
     toolbox.register("mate", guard(method.mate))
     if settings.selection == "paper":
@@ -119,6 +128,8 @@ def make_toolbox(settings: SaneSettings, catalogue: Catalogue, evaluator: Evalua
 
 def evolve(settings: SaneSettings, toolbox: base.Toolbox, least_offspring: int) -> None:
     """Runs until the goal, the last generation, or the evaluator raises BudgetSpent."""
+    if settings.search == "random":
+        return populations.sample(toolbox, toolbox.population(), lambda _: toolbox.draw(), least_offspring)
     toolbox.strategy.least_offspring = least_offspring
     strategy, last = toolbox.strategy, settings.generations or inf
     populations.generate_update(

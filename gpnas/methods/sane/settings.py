@@ -32,6 +32,9 @@ class SaneSettings(Section):
     seeds: list[str] | None = Field(
         default=None, description="The first generation: bundled files by name, yours by path, or `body(...)` texts."
     )
+    search: Literal["evolution", "random"] = Field(
+        default="evolution", description="`random` is the control: the same first generation, and then fresh draws."
+    )
     selection: Literal["nsga2", "paper"] = Field(
         default="nsga2", description="Within a species. `paper` ranks by the first objective alone, and keeps clones."
     )

@@ -67,7 +67,8 @@ def _diagram(candidate: Candidate) -> dict[str, Any]:
     places = [*map(steps.index, candidate.inputs), *range(len(steps), len(steps) + len(candidate.layers))]
     nodes = [("step", step.op, step.params, list(map(steps.index, step.inputs))) for step in steps]
     nodes += [("layer", one.op, one.params, [places[at] for at in one.inputs]) for one in candidate.layers]
-    return {"nodes": nodes, "output": places[-1], "recipe": asdict(candidate.recipe)}
+    read = {at for *_, inputs in nodes for at in inputs}
+    return {"nodes": nodes, "outputs": [at for at in places if at not in read], "recipe": asdict(candidate.recipe)}
 
 
 def _figures(result: Result, run: RunDirectory) -> list[list[list[Any]]]:

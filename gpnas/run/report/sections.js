@@ -69,8 +69,8 @@ function progressChart(runs) {
 }
 
 function pipeline(run, model) {
-  const { nodes, output, recipe } = model.diagram;
-  const head = run.task === "classification" ? [["layer", `${model.validation.classes?.length ?? ""} classes`, [], [output]]] : [];
+  const { nodes, outputs, recipe } = model.diagram;
+  const head = run.task === "classification" ? [["layer", `${model.validation.classes?.length ?? ""} classes`, [], outputs]] : [];
   const training = ["optimizer", "learning_rate", "batch_size", "augmentation", "resolution"]
     .filter((name) => name !== "resolution" || head.length)
     .map((name) => `${name.replace("_", " ")} ${recipe[name]}`);
