@@ -16,8 +16,8 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from hashlib import sha256
 from itertools import product
 from pathlib import Path
@@ -64,7 +64,7 @@ def measure(checkout: Checkout, source: Path, arguments: list[str], folder: Path
     warm_up(checkout)
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    truth, run = suite_sets.test_labels(source), folder / "run"
+    truth, run = suite_sets.labels(source, test=True), folder / "run"
     with tempfile.TemporaryDirectory() as empty, (folder / "log").open("w") as log:
         environment, began = os.environ | {"XDG_CACHE_HOME": empty, "HF_HOME": HF_HOME}, time.monotonic()
         command = [*checkout.command, "run", "--data", source, "--out", run, *arguments]
@@ -78,7 +78,31 @@ def measure(checkout: Checkout, source: Path, arguments: list[str], folder: Path
     printed = subprocess.check_output([*checkout.command, "predict", run, *inputs], text=True)
     result = json.loads((run / "result.json").read_text())
     best = {key: result["best"][key] for key in ("parameters", "origin")}
-    return {**row, **score(printed, truth), "trials": result["trials"], **best}
+    front = [[round(1 - one["test"]["accuracy"], 5), one["macs"], one["parameters"]] for one in result["front"]]
+    return {**row, **score(printed, truth), "trials": result["trials"], **best, "front": front}
+
+
+def kept_row(out: Path, values: tuple[Any, ...], make: Callable[[], Row]) -> Row:
+    """Measured only if `out` does not hold it. `values` are those of KEY, after the machine."""
+    key = dict(zip(KEY, (machine(), *values), strict=True))
+    if found := matching(read_rows(out / "rows.jsonl"), key):
+        return found[0]
+    print(*values, file=sys.stderr)
+    row = key | make()
+    with (out / "rows.jsonl").open("a") as file:
+        file.write(json.dumps(row) + "\n")
+    return row
+
+
+def search_row(data: Path, out: Path, checkout: Checkout, extra: list[str], name: str, seconds: int, seed: int) -> Row:
+    variant = f"-{sha256(repr(extra).encode()).hexdigest()[:4]}" * bool(extra)
+    folder = out / "runs" / f"{checkout.name}{variant}-{name}-{seconds}s-{seed}"
+    arguments = ["--time", f"{seconds}s", "--seed", str(seed), *extra]
+    return kept_row(
+        out,
+        (checkout.name, extra, name, seconds, seed),
+        lambda: measure(checkout, suite_sets.prepare(name, data, out / "sets"), arguments, folder),
+    )
 
 
 def score(printed: str, truth: dict[str, str]) -> Row:
@@ -137,17 +161,7 @@ def main(arguments: list[str]) -> None:
     subject = Checkout.find(options.checkout, out / "checkouts")
     baseline = Checkout.find(options.baseline or recorded[0]["commit"], out / "checkouts")
 
-    def row(checkout: Checkout, extra: list[str], name: str, seconds: int, seed: int) -> Row:
-        key = dict(zip(KEY, (machine(), checkout.name, extra, name, seconds, seed), strict=True))
-        if found := matching(read_rows(out / "rows.jsonl"), key):
-            return found[0]
-        print(f"{checkout.name}: {name}, {seconds} s, seed {seed}", file=sys.stderr)
-        source = suite_sets.prepare(name, options.data, out / "sets")
-        folder = out / "runs" / f"{checkout.name}-{name}-{seconds}s-{seed}"
-        new = key | measure(checkout, source, ["--time", f"{seconds}s", "--seed", str(seed), *extra], folder)
-        with (out / "rows.jsonl").open("a") as file:
-            file.write(json.dumps(new) + "\n")
-        return new
+    row = partial(search_row, options.data, out)
 
     def baseline_row(name: str, seconds: int, seed: int) -> Row:
         if not options.recorded:

@@ -25,11 +25,13 @@ def prepare(name: str, data: Path, folder: Path) -> Path:
     return root / MANIFEST if (root / MANIFEST).exists() else root
 
 
-def test_labels(source: Path) -> dict[str, str]:
-    """By each test image's path."""
+def labels(source: Path, test: bool) -> dict[str, str]:
+    """By each image's path: of the test split, or of all the others."""
     if source.is_dir():
-        return {str(path): path.parent.name for path in sorted(source.glob("test/*/*"))}
-    return {str(source.parent / row["path"]): row["label"] for row in _rows(source) if row["split"] == "test"}
+        return {
+            str(path): path.parent.name for path in sorted(source.glob("*/*/*")) if (path.parts[-3] == "test") == test
+        }
+    return {str(source.parent / row["path"]): row["label"] for row in _rows(source) if (row["split"] == "test") == test}
 
 
 def _cifar10(data: Path, out: Path) -> None:

@@ -20,6 +20,7 @@ training:
 
 eosa:
   selection: paper
+  moved: null
   population: 50
   epochs: 5
   cycle: 5

@@ -43,6 +43,9 @@ class Footprint(NamedTuple):
     activations: int = 0  # values written by all the operations inside; 0 stands for the output's size
 
 
+MOST_STAGES = 6  # into which gpnas cuts a backbone
+
+
 @dataclass(frozen=True)
 class Pretrained:
     """Where a backbone's weights come from, and the input they expect."""

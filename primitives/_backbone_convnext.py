@@ -1,14 +1,14 @@
 """ConvNeXt (Liu et al., 2022), and its second version (Woo et al., 2023)."""
 
-from collections.abc import Sequence
-
 from ._backbone_ops import Conv, Shapes, Stage, chain, convolution, layer_norm, numbered, residual
 
 
-def convnext(
-    depths: Sequence[int], widths: Sequence[int], overlap: int = 0, second: bool = False, epsilon: float = 1e-6
-) -> tuple[Stage, ...]:
-    """With `overlap`, the stem is two 3x3 convolutions with that many channels between them."""
+def convnext_of(architecture: str, shapes: Shapes) -> tuple[Stage, ...]:
+    groups = numbered(shapes, "stages")
+    depths = [len(numbered(shapes, f"{group}.blocks")) for group in groups]
+    widths = [shapes[f"{group}.blocks.0.norm.weight"][0] for group in groups]
+    overlap = shapes["stem.0.weight"][0] if "stem.2.weight" in shapes else 0  # channels between a stem's two 3x3s
+    second, epsilon = architecture.startswith("convnextv2"), 1e-5 if architecture.endswith("xxlarge") else 1e-6
 
     def block(name: str, width: int) -> Stage:
         return residual(
@@ -37,14 +37,3 @@ def convnext(
         middle = depth // 2 if group > 1 else depth  # the last two groups hold most of the weights
         stages += [[entrance(group), *blocks[:middle]], blocks[middle:]]
     return tuple(chain(*steps) for steps in stages if steps)
-
-
-def convnext_of(architecture: str, shapes: Shapes) -> tuple[Stage, ...]:
-    groups = numbered(shapes, "stages")
-    return convnext(
-        [len(numbered(shapes, f"{group}.blocks")) for group in groups],
-        [shapes[f"{group}.blocks.0.norm.weight"][0] for group in groups],
-        shapes["stem.0.weight"][0] if "stem.2.weight" in shapes else 0,
-        architecture.startswith("convnextv2"),
-        1e-5 if architecture.endswith("xxlarge") else 1e-6,
-    )

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 import gpnas
+from gpnas.types import MOST_STAGES
 
 Pair = tuple[int, int]
 Activation = Literal["relu", "relu6", "silu", "hard_silu", "sigmoid", "hard_sigmoid", "gelu", "quick_gelu"] | None
 Shapes = Mapping[str, gpnas.Shape]  # of the arrays in a weights file
-STAGES = 6  # at most
 
 # How many times an activation writes its output. Straight after a bias, oneDNN fuses most into the convolution.
 WRITES_AFTER_BIAS = {None: 0, "relu": 0, "relu6": 0, "hard_silu": 0, "silu": 1, "sigmoid": 1, "hard_sigmoid": 3}
@@ -245,7 +245,7 @@ def excitation(reduce: str, expand: str, squeezed: int, activations: tuple[Activ
 
 def in_stages(steps: Sequence[Stage]) -> tuple[Stage, ...]:
     """The first steps share a stage, if there are too many."""
-    first = max(1, len(steps) - STAGES + 1)
+    first = max(1, len(steps) - MOST_STAGES + 1)
     return chain(*steps[:first]), *steps[first:]
 
 

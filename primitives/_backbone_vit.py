@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
+from gpnas.types import MOST_STAGES
+
 from ._backbone_ops import (
-    STAGES,
     Activation,
     Conv,
     Ops,
@@ -39,7 +40,7 @@ class Transformer:
         return 1e-5 if self.clip else 1e-6
 
     def stages(self) -> tuple[Stage, ...]:
-        ends = sorted({self.depth * stage // STAGES for stage in range(STAGES + 1)})
+        ends = sorted({self.depth * stage // MOST_STAGES for stage in range(MOST_STAGES + 1)})
         return tuple(self._stage(start, stop) for start, stop in pairwise(ends))
 
     def _stage(self, start: int, stop: int) -> Stage:

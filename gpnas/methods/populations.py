@@ -81,7 +81,7 @@ def generate_update(toolbox: base.Toolbox, done: Callable[[int], bool], wait: bo
 
 
 def sample(toolbox: base.Toolbox, first: list[Any], draw: Callable[[str], Any], count: int) -> None:
-    """Random search, the control: the same first generation, and then fresh draws for each scorer, until BudgetSpent."""
+    """Random search, the control: the same first generation, and then fresh draws, until BudgetSpent."""
     people = first
     while True:
         toolbox.exchange(people)

@@ -40,8 +40,9 @@ def join_finalists(evaluator: Evaluator, data: Dataset) -> Joined | None:
     balanced = evaluator.objectives.error_name == "balanced_error"
 
     def fits(places: list[int]) -> bool:
-        costs = _costs([pool[at] for at in places])
-        return all(cost <= (getattr(evaluator.limits, name) or inf) for name, cost in costs.items())
+        members = [pool[at] for at in places]
+        within = all(cost <= (getattr(evaluator.limits, name) or inf) for name, cost in _costs(members).items())
+        return within and evaluator.finals.can_ship(members, evaluator.budget.remaining)
 
     chosen = stacking.choose(logits, labels, 1 / np.bincount(labels)[labels] ** float(balanced), fits)
     if len(members := [pool[at] for at in chosen]) < 2:

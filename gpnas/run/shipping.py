@@ -37,8 +37,8 @@ class Shipper:
         evaluator, rungs, jobs = self.evaluator, self.evaluator.rungs, {}
         saved = {one.name: self.executor.weights(one).exists() for one in contenders}
         plans = [(one, evaluator.plan_of(one)) for one in contenders if saved[one.name] or one.scorer == CLOSED_FORM]
-        tested = min((rungs.tested(plan) for _, plan in plans), default=0) * test
-        cores = evaluator.finals.lanes
+        run = [*(plan for _, plan in plans), *(joined.plan.members if joined else ())]
+        tested, cores = min(map(rungs.tested, run), default=0) * test, evaluator.finals.lanes
         if joined:  # the slowest goes first
             job = ShipJob(joined.plan, "", self.run.models / joined.trial.name, tested, cores, factors=joined.factors)
             jobs[self.executor.pool.submit("ship", job)] = joined.trial

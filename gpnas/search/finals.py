@@ -14,6 +14,7 @@ from gpnas.spec.branches import Pass
 FINAL_SHARE = 0.6  # of a time budget, at most
 MAX_LANES = 4  # cores that one training can keep busy
 CLOSE_CALL, USEFUL_MEMBER = 1.25, 2.0  # times the leader's forecast: to win, and to be worth joining
+CHEAP_MEMBER = 0.1  # of the last stage
 BEST_WEIGHT = 12  # the best model's error counts as if it held for this much more log size
 MARGIN = 0.02  # of the time, against a machine that slows down
 EFFICIENCY = 0.8  # of the cores, where a few jobs must all end
@@ -67,10 +68,14 @@ class Finals:
             return ranked[: self.teams]
         proven = kind_of(min(ranked, key=lambda one: forecast(one, 0)))
         rivals = [one for one in others if kind_of(one) == proven]
-        idle = self.joins and self._seconds(ranked[0], work) <= room / 2  # the leader has no use for that half
-        bar = (USEFUL_MEMBER if idle else CLOSE_CALL) * forecast(ranked[0], work)
-        rivals += [one for one in others[:1] if forecast(one, work) <= bar]
-        return [ranked[0], *(one for one in rivals[:1] if self._least(ranked[0]) + self._least(one) <= room / 2)]
+        rivals += [one for one in others[:1] if forecast(one, work) <= CLOSE_CALL * forecast(ranked[0], work)]
+        kinds = {kind_of(one): one for one in reversed(others) if self.joins}
+        members = [one for one in kinds.values() if forecast(one, work) <= USEFUL_MEMBER * forecast(ranked[0], work)]
+        cheap = [one for one in members if self._seconds(one, work) <= CHEAP_MEMBER * room < inf]
+        if self._seconds(ranked[0], work) <= room / 2:  # the leader has no use for the other half
+            rivals += sorted(members, key=ranked.index)
+        rivals = [one for one in rivals[:1] if self._least(ranked[0]) + self._least(one) <= room / 2]
+        return list({one.id: one for one in (ranked[0], *cheap, *rivals)}.values())
 
     def ask(self, seconds: float) -> Order | None:
         """The small ones go first, as the champions take whatever time is left."""
@@ -116,6 +121,12 @@ class Finals:
         smaller = [] if finished else [*champions[1:], *(one.trial for one in self._planned(champions, inf, FRONT))]
         waiting = [*champions[:1], *smaller]
         return [*self.objectives.front(list(best.values())), *(one for one in waiting if one.id not in best)]
+
+    def can_ship(self, members: Sequence[Trial], seconds: float) -> bool:
+        """Whether these can be tested too, in what is left or was kept for the front."""
+        planned = [*self._champions, *self._held()]
+        kept, needed = (self._shipping(trials, seconds) for trials in (planned, [*planned, *members]))
+        return needed <= max(seconds, kept + 1)
 
     def finalists(self) -> list[Trial]:
         """Each that this stage has finished, in any round, best first."""
@@ -173,10 +184,10 @@ class Finals:
         return self.scheduler.order(trial, rung, fidelity)
 
     def _share(self, champion: Trial, seconds: float) -> float:
-        """Of champions that run on the same cores, each has an equal share, and what the others cannot use."""
+        """Of champions that run on the same cores, each has half, or what the others cannot use."""
         others = [one for one in self._champions if one is not champion and self.teams == 1 and seconds < inf]
         used = sum(self._seconds(one, self._work(one, seconds)) for one in others) / self.lanes
-        return max(seconds / (1 + len(others)), seconds - used)
+        return max(seconds / 2, seconds - used)
 
     def _work(self, trial: Trial, seconds: float) -> float:
         return max(1.0, seconds) * self.lanes / self.pace[trial.scorer] if seconds < inf else self.rungs.work

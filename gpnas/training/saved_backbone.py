@@ -11,9 +11,8 @@ from keras import layers
 
 from gpnas.errors import UserError
 from gpnas.registry import BACKBONE_RESOLUTIONS
-from gpnas.types import Pretrained
+from gpnas.types import MOST_STAGES, Pretrained
 
-MOST_STAGES = 6
 GLOBAL_POOLINGS = (layers.GlobalAveragePooling2D, layers.GlobalMaxPooling2D)
 
 

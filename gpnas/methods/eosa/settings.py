@@ -40,6 +40,9 @@ class EosaSettings(EpidemicSettings):
         default="nsga2", description="Of the leaders: NSGA-II over error, loss and cost, or the corrected reward."
     )
     leaders: PositiveInt = Field(default=3, description="How many NSGA-II picks.")
+    moved: PositiveInt | None = Field(
+        default=3, description="How many of a leader's genes an infection moves. With `null`, all, as in the paper."
+    )
     epochs: PositiveInt | None = Field(default=None, description="Most epochs of the epidemic.")
     seeds: list[str] = Field(
         default=["bscb"],

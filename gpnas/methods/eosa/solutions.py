@@ -130,7 +130,11 @@ class Solutions:
         return individual
 
     def infect(self, leader: Individual, change: float) -> tuple[Individual]:
-        leader[:] = epidemic.infected(leader, change)
+        """A long move of every gene lands as far from the leader as a fresh draw does."""
+        moved, active, count = epidemic.infected(leader, change), leader.values, self.settings.moved
+        places = [at for at, gene in enumerate(self.encoding.genes) if gene.block in active and len(gene.options) > 1]
+        for at in random.sample(places, min(count, len(places))) if count else range(len(leader)):
+            leader[at] = moved[at]
         return (self._changed(leader, "infect", *self._prepare(leader)),)
 
     def recover(self, individual: Individual, leader: Individual, change: float) -> tuple[Individual]:
