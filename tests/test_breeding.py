@@ -115,3 +115,20 @@ def test_a_run_bred_by_other_operators_goes_on_from_its_journal(search, monkeypa
         assert result.trials == trials and journal(run)[: len(before)] == before
     evolved = {one["id"] for one in before if one["origin"] == "evolved"}
     assert sum(one["parent"] in evolved for one in journal(run)[len(before) :] if not one["rung"]) >= 6
+
+
+def test_a_network_takes_the_preprocessing_of_the_leading_closed_form(opened):
+    with opened(gp={"rates": {**dict.fromkeys(gp.RATES, 0), "take_chain": 1}}) as toolbox:
+        parent = toolbox.parse(TINY)
+        assert toolbox.mutate(parent) == (parent,)
+        texts = ("ridge_head(pooled(clahe(image)))", "ridge_head(pooled(sobel(image), cut=1, pooling='max'))")
+        toolbox.map(toolbox.evaluate, list(map(toolbox.parse, texts)))
+        assert str(*toolbox.mutate(parent)) == str(toolbox.parse(TINY.replace("image", "clahe(image)")))
+
+
+@pytest.mark.parametrize(("operator", "chains"), [("add_view", 2), ("swap_backbone", 1)])
+def test_a_branch_gains_a_view_or_changes_its_backbone(opened, operator, chains):
+    with opened() as toolbox:
+        (child,) = getattr(toolbox, operator)(toolbox.parse("ridge_head(pooled(image, 'mobilenet_v3'))"))
+    names = {layer.op for layer in child.candidate().layers} - {"pooled", "union_of", "ridge_head"}
+    assert (names == {"mobilenet_v3"}) == (operator == "add_view") and len(child.candidate().inputs) == chains

@@ -10,6 +10,7 @@ from contextlib import suppress
 import psutil
 import pytest
 from support import QUICK_FLAGS, ROOT, command, ended, journal, shapes, start
+from test_joining import BOTH, two_clues
 
 import gpnas
 
@@ -66,6 +67,13 @@ def test_workers_join_and_die_and_all_that_they_need_travels(dask, folders, tmp_
     images, labels = shapes(30, seed=4)
     assert (gpnas.load(out).predict(images) == labels).mean() > 0.8
     assert ended([trainer, *second.children()]) and not list((tmp_path / "dask2").rglob("gpnas-*"))
+
+
+def test_the_members_of_a_joined_model_travel(dask, tmp_path):
+    dask.worker()
+    settings = {"cluster.address": dask.address, "data.near_copies": False, "evaluation.work": 3}
+    result = gpnas.train(BOTH, two_clues(400), out=tmp_path / "run", progress=False, **settings)
+    assert result.best.expression.startswith("joined(")
 
 
 def test_a_killed_run_leaves_nothing_and_a_stranger_must_trust_its_scheduler(dask, folders, tmp_path, monkeypatch):

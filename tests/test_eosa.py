@@ -136,6 +136,14 @@ def test_stock_loops_and_operators(toolbox, tmp_path, stock):
     assert toolbox.finish(people).best.expression in map(str, people)
 
 
+@pytest.mark.parametrize(("moved", "changed"), [(3, (1, 5)), (None, (20, 42))])
+def test_a_long_move_stays_near_the_leader_unless_every_gene_moves(fake, tmp_path, moved, changed):
+    with gpnas.toolbox("eosa", data=shapes(side=32), out=tmp_path, eosa={"moved": moved}) as toolbox:
+        leader = toolbox.population()[0]
+        distances = [toolbox.distance(leader, *toolbox.infect(toolbox.clone(leader), 0.7)) for _ in range(40)]
+    assert changed[0] < np.mean(distances) < changed[1]
+
+
 def test_the_epidemic_beats_its_control_from_the_same_start(search):
     def late_accuracy(kind, seed):
         trials = journal(search(f"{kind}{seed}", method="eosa", eosa={"search": kind}, trials=70, seed=seed).directory)

@@ -89,7 +89,4 @@ def test_its_scores_are_those_of_the_saved_network(tmp_path):
 def test_a_setting_or_a_limit_keeps_them_apart(tmp_path, settings):
     settings |= {"data.near_copies": False, "evaluation.work": 3, "progress": False}
     result = gpnas.train(BOTH, two_clues(400), out=tmp_path, **settings)
-    assert [one["scorer"] for one in journal(result.directory) if one["rung"] == 3] in (
-        ["closed-form", "gradient"],
-        ["gradient", "closed-form"],
-    )
+    assert {one["scorer"] for one in journal(result.directory) if one["rung"] == 3} == {"closed-form", "gradient"}

@@ -122,6 +122,24 @@ def test_a_selection_of_branches_must_beat_the_whole_by_more_than_luck(picked, l
     assert (table.finals.champions(inf)[0].id == name) == (table.scheduler.leader.id == name) == leads
 
 
+@pytest.mark.parametrize(("joins", "error", "taken"), [(True, 0.3, True), (True, 0.9, False), (False, 0.3, False)])
+def test_a_cheap_model_of_another_kind_is_finished_for_joining(joins, error, taken):
+    table = Table(timed=True)
+    table.finals.joins = joins
+    table.propose(NET.format(32, 1.0), 0.15)
+    cheap = table.propose("ridge_head(as_branch(thumbnail(image, 4)), 'linear')", error)
+    table.run()
+    assert (cheap in [one.id for one in table.finals.champions(100)]) == taken
+
+
+def test_a_member_is_joined_only_if_there_is_time_to_test_it():
+    table, names = finalists(0.9, 100)
+    table.propose("ridge_head(pooled(image, 'efficientnet_b0', 6, 224))", 0.9)
+    table.run()
+    slow, champion = table.scheduler.latest[list(table.plans)[-1]], table.scheduler.latest[table.at(FINAL)[0]]
+    assert [table.finals.can_ship([one], left) for one, left in ((champion, 0), (slow, 5), (slow, 100))] == [1, 0, 1]
+
+
 def test_cached_features_are_not_shown_for_as_long_as_augmented_images():
     text = "learner(image, global_avg_pool(mobilenet_v3(data, 2, 32, {})), augmentation='mirror', resolution=32)"
     frozen, tuned = (Table(train=100).rungs.final(plan(text.format(tune)), 100).samples for tune in (1, 2))

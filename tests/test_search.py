@@ -13,6 +13,7 @@ import gpnas
 from gpnas.data.pretrained import WeightsUnavailable
 from gpnas.execution import hardware, pool, process
 from gpnas.methods import METHODS
+from gpnas.run.settings import Settings
 from gpnas.training import environment
 from gpnas.training.jobs import ShipJob, TrainJob
 
@@ -60,6 +61,19 @@ def test_the_control_starts_from_the_same_trees(search):
     runs = [search(method, method=method, trials=20) for method in ("gp", "random")]
     first = [{one["id"] for one in journal(run.directory) if one["generation"] == 0} for run in runs]
     assert first[0] == first[1]
+
+
+@pytest.mark.parametrize("method", ["sane", "morphism"])
+def test_a_methods_control_has_its_first_generation_and_then_only_draws(search, method):
+    runs = [search(kind, method=method, trials=30, **{method: {"search": kind}}) for kind in ("evolution", "random")]
+    first = [{one["id"] for one in journal(run.directory) if one["generation"] == 0} for run in runs]
+    later = [{one["origin"] for one in journal(run.directory) if one["generation"]} for run in runs]
+    assert first[0] == first[1] and later == [{"evolved"}, {"random"}] and runs[1].trials == 30
+
+
+def test_a_default_that_has_changed_still_counts_as_it_first_did():
+    former = Settings(evaluation={"inherit": True}, morphism={"controller": "learned"}).fingerprints()
+    assert former == {} and {"evaluation.inherit", "morphism.controller"} <= Settings().fingerprints().keys()
 
 
 def test_only_the_promising_train_on_and_from_their_own_weights(search, fake):

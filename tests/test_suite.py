@@ -7,6 +7,7 @@ import pytest
 from support import ROOT
 
 sys.path.append(str(ROOT / "benchmarks"))
+import rivals
 import suite
 from checkouts import Checkout
 
@@ -60,3 +61,15 @@ def test_answers_are_scored_by_path():
     printed = "path,label,confidence\nb,x,1.0000\na,x,0.9500\nc,y,0.5500\nd,y,0.5500\n"
     scores = suite.score(printed, {"a": "x", "b": "y", "c": "y", "d": "y"})
     assert scores == {"error": 0.25, "calibration": pytest.approx((0.95 + 0.9) / 4)}
+
+
+def test_each_contender_has_a_row_of_mean_errors(tmp_path, monkeypatch, capsys):
+    def measure(rival, python, source, seconds, seed):
+        return {"error": {"steel": 0.1, "pcam": 0.4}[source] * (0.5 + seed) / len(python), "images": 100, "wall": 61}
+
+    monkeypatch.setattr(rivals, "measure", measure)
+    monkeypatch.setattr(suite.suite_sets, "prepare", lambda name, *_: name)
+    options = f"--contenders fastai autogluon --python fastai=a --python autogluon=ab --seeds 0 1 --out {tmp_path}"
+    rivals.main(["data", *options.split(), "--sets", "steel", "pcam"])
+    rows = capsys.readouterr().out.splitlines()[2:4]
+    assert rows == ["| fastai | 10.0 | 40.0 | 20.0 |  | 61 |", "| autogluon | 5.0 | 20.0 | 10.0 |  | 61 |"]

@@ -79,13 +79,14 @@ class RemoteSlot:
         self.worker, self.number, self.checkpoints = worker, number, checkpoints
 
     def call(self, name: str, arguments: tuple[Any, ...], timeout: float | None) -> Any:
-        job, given, made = arguments[0] if arguments else None, "", ""
+        job, needed, made = arguments[0] if arguments else None, [], ""
         if job and name == "train":
-            given, made = f"{job.start_from}.npz" * bool(job.start_from), f"{job.checkpoint}.npz"
+            needed, made = [job.start_from], f"{job.checkpoint}.npz"
         elif job and name == "ship":
-            given, made = f"{job.checkpoint}.npz" * bool(job.checkpoint), job.folder.name
-        if given and (self.checkpoints / given).exists():
-            self.worker.upload(self.checkpoints / given, f"{self.number}/{given}")
+            needed, made = [job.checkpoint, *job.factors], job.folder.name
+        given = [f"{one}.npz" for one in needed if one and (self.checkpoints / f"{one}.npz").exists()]
+        for file in given:
+            self.worker.upload(self.checkpoints / file, f"{self.number}/{file}")
         answer, files = self.worker.perform("call", self.number, name, arguments, timeout, made, given)
         if isinstance(answer, Lost):
             self.worker.gone = True

@@ -47,9 +47,9 @@ class RemoteHost:
         self.ready = True
 
     def call(
-        self, slot: int, name: str, arguments: tuple[Any, ...], timeout: float | None, made: str, given: str
+        self, slot: int, name: str, arguments: tuple[Any, ...], timeout: float | None, made: str, given: list[str]
     ) -> tuple[Any, dict[str, bytes]]:
-        """The answer, and the files at or below `made`. They and the file `given` are then deleted here."""
+        """The answer, and the files at or below `made`. They and the files `given` are then deleted here."""
         if not self.ready:
             return Lost("its Dask worker was restarted"), {}
         folder = self.root / str(slot)
@@ -62,8 +62,8 @@ class RemoteHost:
                 path.unlink()
         if name == "ship" and (folder / made).is_dir():
             (folder / made).rmdir()
-        if given:
-            (folder / given).unlink(missing_ok=True)
+        for file in given:
+            (folder / file).unlink(missing_ok=True)
         return answer, files
 
 

@@ -293,7 +293,8 @@ class Session(ExitStack):
         )
         evaluator.left_out_seeds = self.decisions.left_out_seeds
         evaluator.read = self.method.read and self.method.read(self.chosen)
-        evaluator.finals.joins = settings.evaluation.join and JOINED in self.method.forms and not training.epochs
+        can_join = JOINED in self.method.forms and objectives.led_by_error and not training.epochs
+        evaluator.finals.joins = can_join and settings.evaluation.join
         if self.method.rank:
             evaluator.finals.rank = partial(self.method.rank, self.method_settings, objectives)
         self.callback(executor.abandon)

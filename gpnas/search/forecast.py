@@ -65,7 +65,8 @@ class Forecast:
         if order.rung >= PLAYOFF:
             return 1.0
         if order.plan.branches:
-            if trial.origin == "seed" or not is_selective(order.plan.branches) or not 0 < error < 1:
+            is_share = self.objectives.error_name in ERRORS and error > 0
+            if trial.origin == "seed" or not is_selective(order.plan.branches) or not is_share:
                 return 1.0
             screened = self.rungs.fidelity(order.plan, SCREEN).images
             return round(1 + sqrt((1 - error) / error * screened) / trial.images, 4)

@@ -76,9 +76,7 @@ class Scheduler:
             self.passes.settle(trial.id, seconds - order.work)
         if self._record(trial) and len(self.shortlists[trial.scorer]) > self._kept[trial.scorer] + SHORTLIST:
             self._prune(trial.scorer, self.ranked)
-        if trial.scorer == CLOSED_FORM and trial.rung == SCREEN and not trial.error:
-            self.leader = min(filter(None, (self.leader, trial)), key=lambda one: self.objectives.error(one.on_merit()))
-            self.passes.proven = {one.source for one in self.plan_of(self.leader).passes}
+        self._prove()
 
     def recall(self, trials: Iterable[Trial]) -> None:
         """Take in trials that were never asked for. The many are sifted without their plans, which are slow to make."""
@@ -87,6 +85,7 @@ class Scheduler:
         if len(self.shortlists[CLOSED_FORM]) > self._kept[CLOSED_FORM] + SHORTLIST:
             self._prune(CLOSED_FORM, self.objectives.rank)
         self.passes.allowed.update(*(self.plan_of(trial).passes for trial in self.shortlist(CLOSED_FORM)))
+        self._prove()
 
     def forget(self, lost: Callable[[Trial], bool]) -> None:
         """Nothing more is built on these."""
@@ -136,10 +135,16 @@ class Scheduler:
         self.latest[trial.id] = trial
         if earlier:
             self.forecast.learn(earlier, trial)
+        elif trial.scorer == CLOSED_FORM and trial.rung == SCREEN:
+            self.leader = min(filter(None, (self.leader, trial)), key=lambda one: self.objectives.error(one.on_merit()))
         self._counts[trial.scorer, SCREEN] += trial.rung == SCREEN
         if not earlier or trial.id not in self.shortlists[trial.scorer]:
             self.shortlists[trial.scorer].append(trial.id)
         return True
+
+    def _prove(self) -> None:
+        if self.leader:
+            self.passes.proven = {one.source for one in self.plan_of(self.leader).passes}
 
     def _to_promote(self, scorer: str) -> Trial | None:
         """A share of the trainings, with the kinds taking turns; in closed form, each that takes the lead."""
