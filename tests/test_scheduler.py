@@ -133,7 +133,7 @@ def test_a_cheap_model_of_another_kind_is_finished_for_joining(joins, error, tak
 
 
 def test_a_member_is_joined_only_if_there_is_time_to_test_it():
-    table, names = finalists(0.9, 100)
+    table, _ = finalists(0.9, 100)
     table.propose("ridge_head(pooled(image, 'efficientnet_b0', 6, 224))", 0.9)
     table.run()
     slow, champion = table.scheduler.latest[list(table.plans)[-1]], table.scheduler.latest[table.at(FINAL)[0]]
@@ -146,7 +146,16 @@ def test_cached_features_are_not_shown_for_as_long_as_augmented_images():
     assert (frozen, tuned) == (1000, 6000)
 
 
-@pytest.mark.parametrize("slope", [0.05, 0.4])
+def test_on_a_plateau_the_final_goes_to_the_network_with_more_left_to_learn():
+    table = Table(slope=0, train=5000)
+    for at in range(12):
+        table.propose(NET.format(4, 1 + at / 100).replace("flip", "shift"), 0.19)
+    large = table.propose(NET.format(32, 1.0).replace("flip", "dihedral"), 0.22)
+    table.run()
+    assert table.finals.champions(inf)[0].id == large
+
+
+@pytest.mark.parametrize("slope", [0.17, 0.4])
 def test_the_forecast_learns_its_slope_from_the_promotions(slope):
     table = Table(slope, train=10**6)
     for at in range(80):

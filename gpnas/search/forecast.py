@@ -8,16 +8,19 @@ from gpnas.search.objectives import Objectives
 from gpnas.search.rungs import GROWTH, REPEATS, Rungs
 from gpnas.search.trial import CLOSED_FORM, PLAYOFF, SCREEN, Entry, Order, Trial
 from gpnas.spec.branches import is_selective
+from gpnas.spec.candidate import ORIENTATIONS
 from gpnas.spec.plan import Plan
 from gpnas.spec.scores import ERRORS
 
 PRIOR_SLOPE = 0.2  # it counts for as much as one promotion
+LEAST_SLOPE = 0.15  # from scratch, short trainings may all lie on a plateau that a long one leaves
+FROM_SCRATCH = "from scratch"
 DEEP = 4  # weighted operations in a row; a shallower network levels off sooner
 
 
 def kind_of(entry: Entry) -> str:
     """Each kind learns at its own rate."""
-    return entry.scorer if entry.scorer == CLOSED_FORM else "pretrained" if entry.pretrained else "from scratch"
+    return entry.scorer if entry.scorer == CLOSED_FORM else "pretrained" if entry.pretrained else FROM_SCRATCH
 
 
 class Forecast:
@@ -32,7 +35,8 @@ class Forecast:
         kind, weight = kind_of(entry), log(GROWTH)
         prior = PRIOR_SLOPE * self.rungs.task.learning
         shared = (weight * prior + sum(self._fallen.values())) / (weight + sum(self._grown.values()))
-        return max(0.0, (weight * shared + self._fallen[kind]) / (weight + self._grown[kind]))
+        least = LEAST_SLOPE * self.rungs.task.learning * (kind == FROM_SCRATCH)
+        return max(least, (weight * shared + self._fallen[kind]) / (weight + self._grown[kind]))
 
     def learn(self, earlier: Trial, later: Trial) -> None:
         """From two trials of one candidate."""
@@ -83,8 +87,9 @@ class Forecast:
         """In log images, or for a training in log samples that are still worth something."""
         if plan.branches:
             return log(more / amount)
-        most = self.rungs.sizes["train"] * REPEATS / (GROWTH if plan.candidate.recipe.augmentation == "none" else 1)
-        most = self.rungs.sizes["train"] * REPEATS / GROWTH * plan.views / 2 if plan.frozen else most
+        augmentation = plan.candidate.recipe.augmentation
+        variety = plan.views / 2 if plan.frozen else 1 + ORIENTATIONS[augmentation] * (augmentation != "none")
+        most = self.rungs.sizes["train"] * REPEATS / GROWTH * variety
         return log(expm1(-more / most) / expm1(-amount / most)) * (1 + min(plan.depth, DEEP)) / (1 + DEEP)
 
 
