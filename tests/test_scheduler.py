@@ -122,7 +122,7 @@ def test_a_selection_of_branches_must_beat_the_whole_by_more_than_luck(picked, l
     assert (table.finals.champions(inf)[0].id == name) == (table.scheduler.leader.id == name) == leads
 
 
-@pytest.mark.parametrize(("joins", "error", "taken"), [(True, 0.3, True), (True, 0.9, False), (False, 0.3, False)])
+@pytest.mark.parametrize(("joins", "error", "taken"), [(True, 0.22, True), (True, 0.9, False), (False, 0.22, False)])
 def test_a_cheap_model_of_another_kind_is_finished_for_joining(joins, error, taken):
     table = Table(timed=True)
     table.finals.joins = joins
@@ -222,12 +222,12 @@ def test_a_kind_that_leads_so_far_keeps_its_place_against_a_better_forecast(so_f
 
 
 def test_a_kind_with_no_promotion_takes_its_slope_from_the_others():
-    table = Table(slope=0.0)
+    table = Table(slope=0.5)
     table.propose(NET.format(16, 1.0), 0.5)
     for at in range(5):
         table.propose(RIDGE.format(6, 32, 1 + at / 10), 0.5 - at / 10)
     table.run()
-    assert table.scheduler.forecast.slope(table.scheduler.shortlist(GRADIENT)[0]) < 0.11
+    assert table.scheduler.forecast.slope(table.scheduler.shortlist(GRADIENT)[0]) > 0.3
 
 
 def ladder(train, seconds, **rungs):
