@@ -145,22 +145,23 @@ def fastai(train: dict[str, str], deadline: float, seed: int) -> Fitted:
     learner = fv.vision_learner(loaders, "convnext_atto.d2_in1k")
 
     class Clock(fv.Callback):
-        """One cycle, with the share of the time in place of that of the batches."""
+        """The schedule then reads the share of the time, in place of that of the batches."""
 
-        def __init__(self, rate, warm_up: float, start: float, end: float) -> None:
-            self.rates = fv.combined_cos(warm_up, rate * start, rate, rate / 1e5)
-            self.momenta, self.began, self.end = fv.combined_cos(warm_up, 0.95, 0.85, 0.95), monotonic(), end
+        run_valid = False
+
+        def __init__(self, end: float) -> None:
+            self.began, self.end = monotonic(), end
 
         def before_batch(self) -> None:
-            if (share := (monotonic() - self.began) / (self.end - self.began)) >= 1:
+            self.learn.pct_train = (monotonic() - self.began) / (self.end - self.began)
+            if not 0 <= self.pct_train < 1:
                 raise fv.CancelFitException
-            self.opt.set_hypers(lr=self.rates(share), mom=self.momenta(share))
 
     with learner.no_bar(), learner.no_logging():
         learner.freeze()
-        learner.fit(10**6, cbs=Clock(np.array([3e-4, 3e-3]), 0.99, 1 / 25, monotonic() + (deadline - monotonic()) / 4))
+        learner.fit_one_cycle(10**6, slice(3e-3), pct_start=0.99, cbs=Clock(monotonic() + (deadline - monotonic()) / 4))
         learner.unfreeze()
-        learner.fit(10**6, cbs=Clock(np.array([1.5e-5, 1.5e-3]), 0.3, 1 / 5, deadline))
+        learner.fit_one_cycle(10**6, slice(1.5e-5, 1.5e-3), pct_start=0.3, div=5, cbs=Clock(deadline))
 
     def predict(paths: list[str]) -> list[str]:
         return [loaders.vocab[at] for at in learner.get_preds(dl=loaders.test_dl(paths))[0].argmax(1).tolist()]

@@ -19,6 +19,7 @@ from gpnas.registry import built_in
 from gpnas.run.choice import choose
 from gpnas.run.settings import Settings
 from gpnas.spec.fidelity import Fidelity
+from gpnas.training.checkpoints import read_answers
 from gpnas.training.jobs import TrainJob
 from gpnas.training.learner import Learner
 
@@ -126,7 +127,8 @@ def test_the_saved_network_gives_the_solved_answers_and_has_the_planned_size(tmp
 
     bench, text = Bench(tmp_path, weights={"mobilenet_v3": mobilenet}), f"ridge_head({MIXED}, '{kernel}')"
     trained, (_, model) = final(bench, text), bench.ship(text)
-    found, solved = model.probabilities(bench.data.images("validation", 0, 99)), bench.runner._read("last")[1].logits
+    found = model.probabilities(bench.data.images("validation", 0, 99))
+    solved = read_answers(bench.runner._path("last")).logits
     assert np.allclose(np.log(found), log_softmax(solved, axis=1), atol=0.01)
     assert trained.validation["accuracy"] > 0.9 and count_parameters(model.network) == bench.plan(text).parameters
 
@@ -214,7 +216,7 @@ def test_a_head_that_is_solved_for_a_fold_has_not_seen_it(tmp_path, mobilenet):
     assert bench.train(tree, 1, final=True).validation["accuracy"] < 0.55
 
 
-@pytest.mark.parametrize(("limit", "most"), [("parameters", 60_000), ("macs", 3_000_000)])
+@pytest.mark.parametrize(("limit", "most"), [("parameters", 60_000), ("macs", 1_000_000)])
 def test_a_limit_puts_a_whole_front_below_it(both, limit, most):
     front = both(trials=120, limits={limit: most}).front
     assert len(front) >= 3 and max(getattr(one, limit) for one in front) <= most

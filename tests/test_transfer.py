@@ -13,6 +13,7 @@ from gpnas.data.images import to_unit
 from gpnas.errors import InvalidCandidate
 from gpnas.spec.fidelity import Fidelity
 from gpnas.spec.morphisms import Morph, Parent, labelled_origins, likely_origins
+from gpnas.training.checkpoints import read_weights
 from gpnas.training.features import Features
 from gpnas.training.jobs import TrainJob
 from gpnas.training.transfer import inherit
@@ -36,7 +37,7 @@ def trained(bench, layers, samples=400):
     text = f"learner(image, {layers}, batch_size=32)"
     bench.train(text, samples)
     network = bench.runner.builder.trainable_part(bench.plan(text))
-    network.model.set_weights(bench.runner._read("last")[0])
+    network.model.set_weights(read_weights(bench.runner._path("last")))
     return network
 
 

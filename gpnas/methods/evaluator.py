@@ -176,7 +176,7 @@ class Evaluator:
                 return
             start, parent = self.inheritance.parent(individual, plan)
             pretrained = any(self.planner.catalogue[layer.op].pretrained for layer in plan.candidate.layers)
-            source = individual.ancestor.id if individual.ancestor and (start or plan.branches) else None
+            source = individual.ancestor.id if individual.ancestor else None
             self.entries[plan.id] = entry = Entry(
                 plan.id, len(self.entries), self.generation, str(individual), *individual.lineage(), plan.parameters,
                 plan.macs, pretrained, {}, source, dict(individual.notes), scorer=scorer_of(plan),

@@ -30,7 +30,7 @@ class Entry:
     macs: int
     pretrained: bool
     candidate: dict[str, Any]  # empty for a closed form's screening, to keep the journal small
-    parent: str | None  # what it was cloned from; a training starts from its weights
+    parent: str | None  # what it was cloned from
     notes: dict[str, Any]
     scorer: str = field(default=GRADIENT, kw_only=True)
 
