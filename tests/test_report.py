@@ -36,7 +36,7 @@ def visit(browser):
 )
 def test_each_method_has_its_view_and_a_click_shows_a_pipeline(search, fake, visit, method, view):
     fake.fails = staticmethod(lambda job: job.plan.id[0] in "01")
-    result = search(method=method, trials=40)
+    result = search(method=method, trials=40, morphism={"controller": "learned"})
     page = visit(result.directory / "report.html")
     assert any(view in heading for heading in page.locator("h2").all_inner_texts())
     assert all(text in page.inner_text("main") for text in ("beat the parent", "the loss is not finite", "start-up"))
