@@ -43,7 +43,7 @@ class Table:
     def propose(self, text, error):
         own = plan(text)
         self.plans[own.id], self.errors[own.id] = own, error
-        facts = "evolved", [], own.parameters, own.macs, False, {}, None, {}
+        facts = "evolved", [], own.parameters, own.macs, "mobilenet" in text, {}, None, {}
         self.scheduler.propose(Entry(own.id, len(self.plans), 0, text, *facts, scorer=scorer_of(own)), own)
         return own.id
 
@@ -153,6 +153,9 @@ def test_on_a_plateau_the_final_goes_to_the_network_with_more_left_to_learn():
     large = table.propose(NET.format(32, 1.0).replace("flip", "dihedral"), 0.22)
     table.run()
     assert table.finals.champions(inf)[0].id == large
+    solved = table.propose(RIDGE.format(6, 32, 1.0), 0.17)
+    table.run()
+    assert table.finals.champions(inf)[0].id == solved
 
 
 @pytest.mark.parametrize("slope", [0.17, 0.4])

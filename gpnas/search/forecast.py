@@ -26,6 +26,7 @@ def kind_of(entry: Entry) -> str:
 class Forecast:
     def __init__(self, rungs: Rungs, objectives: Objectives, plan_of: Callable[[Entry], Plan]) -> None:
         self.rungs, self.objectives, self.plan_of = rungs, objectives, plan_of
+        self.pretrained = False  # whether any such is in the race; the floor would put networks from scratch ahead
         self._fallen: defaultdict[str, float] = defaultdict(float)  # in log error, by kind
         self._grown: defaultdict[str, float] = defaultdict(float)
         self._ahead: dict[tuple[str, float], float] = {}
@@ -35,7 +36,7 @@ class Forecast:
         kind, weight = kind_of(entry), log(GROWTH)
         prior = PRIOR_SLOPE * self.rungs.task.learning
         shared = (weight * prior + sum(self._fallen.values())) / (weight + sum(self._grown.values()))
-        least = LEAST_SLOPE * self.rungs.task.learning * (kind == FROM_SCRATCH)
+        least = LEAST_SLOPE * self.rungs.task.learning * (kind == FROM_SCRATCH and not self.pretrained)
         return max(least, (weight * shared + self._fallen[kind]) / (weight + self._grown[kind]))
 
     def learn(self, earlier: Trial, later: Trial) -> None:

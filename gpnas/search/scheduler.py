@@ -133,6 +133,7 @@ class Scheduler:
         if (earlier := self.latest.get(trial.id)) and earlier.rung > trial.rung:
             return False
         self.latest[trial.id] = trial
+        self.forecast.pretrained |= trial.pretrained
         if earlier:
             self.forecast.learn(earlier, trial)
         elif trial.scorer == CLOSED_FORM and trial.rung == SCREEN:
