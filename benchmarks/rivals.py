@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 from statistics import geometric_mean, mean
@@ -74,11 +74,12 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/suite"))
     options = parser.parse_args(arguments)
     out, pythons = options.out.absolute(), dict(entry.split("=", 1) for entry in options.python)
-    revisions = {"release": suite.read_rows(suite.RELEASE)[0]["commit"]}
+    release = suite.read_rows(suite.RELEASE)[0]["commit"]
+    find = cache(partial(Checkout.find, home=out / "checkouts"))  # once, so that an edit cannot change it halfway
 
     def row(contender: str, name: str, seconds: int, seed: int) -> Row:
         if contender not in RIVALS:
-            checkout = Checkout.find(revisions.get(contender, str(ROOT)), out / "checkouts")
+            checkout = find(release if contender == "release" else str(ROOT))
             return suite.search_row(options.data, out, checkout, OURS.get(contender, []), name, seconds, seed)
         source, python = suite_sets.prepare(name, options.data, out / "sets"), pythons.get(contender, sys.executable)
         make = partial(measure, contender, python, source, seconds, seed)
