@@ -4,6 +4,7 @@ import json
 import logging
 import random
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from support import TINY, journal, outcome, shapes
 import gpnas
 from gpnas.data.pretrained import WeightsUnavailable
 from gpnas.execution import hardware, pool, process
+from gpnas.execution.account import account
 from gpnas.methods import METHODS
 from gpnas.run.settings import Settings
 from gpnas.training import environment
@@ -309,6 +311,12 @@ def test_a_result_is_a_table_a_data_frame_and_an_account(search):
     assert len(frame) == len(journal(result.directory)) and frame["validation.accuracy"].between(0, 1).all()
     assert page.count("<tr>") == len(result.front) + 1 and "<b>" not in page and "&lt;b&gt;" in page
     assert sum(result.account.values()) == pytest.approx(result.seconds, abs=0.4)
+
+
+def test_champions_on_the_same_cores_are_not_counted_twice():
+    champions = [SimpleNamespace(cores=2, error=None, seconds={phase: 40.0}) for phase in ("train", "solve")]
+    spent = account(champions, 2, 50.0, {"loading": 10.0})
+    assert {name: own for name, own in spent.items() if own} == {"loading": 10, "training": 20, "solving": 20}
 
 
 def test_a_gpu_is_given_longer_trainings_and_time_to_compile(search, fake):
