@@ -29,9 +29,9 @@ class Joined(NamedTuple):
 
 def join_finalists(evaluator: Evaluator, data: Dataset) -> Joined | None:
     """None if that would gain nothing, or break a limit."""
-    paths = {trial.name: evaluator.executor.weights(trial) for trial in evaluator.finals.finalists()}
-    pool = _shortlist([trial for trial in evaluator.finals.finalists() if paths[trial.name].exists()])
-    answers = [read_answers(paths[trial.name], exact=False) for trial in pool]
+    path_of = evaluator.executor.weights
+    pool = _shortlist([trial for trial in evaluator.finals.finalists() if path_of(trial).exists()])
+    answers = [read_answers(path_of(trial), exact=False) for trial in pool]
     if len(pool) < 2 or not (first := answers[0]):
         return None
     alike = [(one, own.logits) for one, own in zip(pool, answers, strict=True) if own and own.split == first.split]
